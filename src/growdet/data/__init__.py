@@ -1,0 +1,1 @@
+"""Formats, images, video and views. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Metrics and reports. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""One objective each, plugged into the training loop."""

@@ -1,0 +1,1 @@
+"""Networks, the table of model names and the model file."""

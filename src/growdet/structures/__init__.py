@@ -1,0 +1,19 @@
+"""Boxes, targets and results: the NumPy types that every layer passes around."""
+
+from growdet.structures.boxes import Boxes, Kind, Target
+from growdet.structures.geometry import Affine, Floats, Pixels, box_area, box_cover, box_iou
+from growdet.structures.results import Detection, Result
+
+__all__ = [
+    "Affine",
+    "Boxes",
+    "Detection",
+    "Floats",
+    "Kind",
+    "Pixels",
+    "Result",
+    "Target",
+    "box_area",
+    "box_cover",
+    "box_iou",
+]

@@ -1,0 +1,96 @@
+"""The one box type, and the one target type built on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from growdet.structures.geometry import Affine, Floats
+
+
+class Kind(IntEnum):
+    """What a box claims. CROWD and DIFFICULT are neither a target nor background."""
+
+    OBJECT = 0
+    CROWD = 1  # a region of many objects
+    DIFFICULT = 2  # one object that need not be found
+    UNCERTAIN = 3  # a pseudo-label that teaches only its score, not its place
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Boxes:
+    """The boxes of one image: labels, pseudo-labels and detections alike. Make one with `Boxes.of`."""
+
+    xyxy: Floats  # (N, 4) pixels
+    labels: NDArray[np.int64]  # (N,) indices into a list of class names
+    scores: Floats  # (N,) from 0 to 1; 1 for a true label
+    kinds: NDArray[np.int8]  # (N,) of Kind
+
+    def __post_init__(self) -> None:
+        count = len(self.xyxy)
+        shapes = [self.xyxy.shape, self.labels.shape, self.scores.shape, self.kinds.shape]
+        if shapes != [(count, 4), (count,), (count,), (count,)]:
+            raise ValueError(f"expected shapes (N, 4), (N,), (N,), (N,), got {shapes}")
+
+    @classmethod
+    def of(
+        cls, xyxy: ArrayLike = (), labels: ArrayLike = 0, scores: ArrayLike = 1, kinds: ArrayLike = Kind.OBJECT
+    ) -> "Boxes":
+        """Convert and copy the fields; a single value serves every box."""
+        corners = np.array(xyxy, np.float32).reshape(-1, 4)
+        count = len(corners)
+        return cls(
+            corners,
+            np.full(count, labels, np.int64),
+            np.full(count, scores, np.float32),
+            np.full(count, kinds, np.int8),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        if not parts:
+            return cls.of()
+        return cls(*map(np.concatenate, zip(*(part._fields() for part in parts), strict=True)))
+
+    def _fields(self) -> tuple[NDArray[Any], ...]:
+        return self.xyxy, self.labels, self.scores, self.kinds
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, index: slice | list[int] | NDArray[Any]) -> "Boxes":
+        return Boxes(*(field[index] for field in self._fields()))
+
+    @property
+    def objects(self) -> "Boxes":
+        """The boxes that must be found."""
+        return self[self.kinds == Kind.OBJECT]
+
+    @property
+    def sizes(self) -> Floats:
+        """(N, 2) widths and heights."""
+        return self.xyxy[:, 2:] - self.xyxy[:, :2]
+
+    def moved(self, affine: Affine) -> "Boxes":
+        return replace(self, xyxy=affine.map_boxes(self.xyxy).astype(np.float32))
+
+    def clipped(self, window: tuple[float, float, float, float]) -> "Boxes":
+        """Cut to `window`. A box outside it is kept, with no area."""
+        return replace(self, xyxy=self.xyxy.clip(window[:2] * 2, window[2:] * 2).astype(np.float32))
+
+    def relabelled(self, table: ArrayLike) -> "Boxes":
+        """Label i becomes table[i]; -1 drops the box."""
+        labels = np.asarray(table, np.int64)[self.labels]
+        return replace(self, labels=labels)[labels >= 0]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What is known of one image."""
+
+    boxes: Boxes
+    # Classes whose every object here has a box. None means all; for the others, no box proves nothing.
+    known: frozenset[int] | None = None

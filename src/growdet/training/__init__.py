@@ -1,0 +1,1 @@
+"""The one training loop, with its budget, feature cache and checkpoints."""
