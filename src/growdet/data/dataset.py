@@ -33,6 +33,11 @@ class Problem:
     message: str
     remedy: str = ""
     line: int | None = None
+    fatal: bool = False  # it cannot be repaired without a guess, so only `check` reads past it
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.message}" + (f"; {self.remedy}" if self.remedy else "")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     category_ids: dict[str, int] = field(default_factory=dict)  # by class name, as a COCO file gave them
     white_level: int | None = None  # the value of white in its 16-bit images, if it has any
+    format: str = ""  # "yolo", "coco", "voc", "cvat", "labelme" or "crops"
+    split: str = ""  # the split that was chosen
+    image_folder: Path | None = None  # where its images were found
+    crops: bool = False  # a folder per class: each image is one object, with one box that covers it
 
     @property
     def labelled(self) -> list[Sample]:

@@ -1,0 +1,172 @@
+"""COCO: one JSON file for each split, with boxes as x, y, width and height in pixels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from growdet.data.dataset import Problem
+from growdet.data.formats.locating import IMAGE_FOLDERS, LABEL_FOLDERS, ImageIndex, child, children
+from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json
+from growdet.data.formats.source import WHOLE, Entry, Row, Source, split_role
+from growdet.structures import Kind
+
+
+def find_coco_files(folder: Path) -> list[Path]:
+    """In the folder itself, in annotations/, or one in each split's folder as Roboflow has it."""
+    splits = [path for path in children(folder) if split_role(path.name)]
+    for group in ([folder], [path] if (path := child(folder, LABEL_FOLDERS)) else [], splits):
+        # A folder of thousands of JSON files is LabelMe's.
+        found = [file for place in group for file in children(place, ".json")[:50] if _is_coco(file)]
+        if found:
+            return [file for file in found if file.name.startswith("instances")] or found
+    return []
+
+
+def _is_coco(file: Path) -> bool:
+    text = peek(file)
+    return b'"shapes"' not in text and (
+        b'"file_name"' in text
+        or (b'"category_id"' in text
+        and b'"images"' in text)
+        or (b'"annotations"' in text
+        and b'"categories"' in text)
+    )
+
+
+def _split_name(file: Path) -> str:
+    words = [*reversed(re.split(r"[-_. ]", file.stem)), file.parent.name]
+    plain = re.sub(r"^_?(instances|annotations|result|labels)_?|\.coco$", "", file.stem)
+    return next(filter(split_role, words), plain or WHOLE)
+
+
+class Coco(Source):
+    format = "coco"
+
+    def __init__(self, files: Sequence[Path], images: Path | None) -> None:
+        names = [_split_name(file) for file in files]
+        files_by_split = {
+            name if names.count(name) == 1 else f"{file.parent.name}/{file.stem}": file
+            for name, file in zip(names, files, strict=True)
+        }
+        self.files, self.image_root = files_by_split, images
+        self._documents: dict[Path, dict[str, Any]] = {}
+        # growdet's own output keeps every split in one file, and lists each one's images.
+        self.members: dict[str, set[str]] = {}
+        if len(files) == 1 and b'"growdet_splits"' in peek(files[0]):
+            with expecting("growdet_splits to list image ids", files[0]):
+                listed = self._document(files[0])["growdet_splits"]
+                self.members = {name: set(map(str, ids)) for name, ids in listed.items()}
+            self.files = dict.fromkeys(self.members, files[0]) or self.files
+        self.splits = list(self.files)
+
+    def classes(self, split: str) -> list[str]:
+        return list(self.category_ids(split))
+
+    def category_ids(self, split: str) -> dict[str, int]:
+        file = self.files[split]
+        names = self._categories(file)
+        with expecting("categories with whole-number ids", file):
+            parents = {
+                category.get("supercategory")
+                for category in self._document(file)["categories"]
+                if category.get("supercategory") != category["name"]
+            }
+            numbered = [
+                (int(key) if key.lstrip("-").isdigit() else None, name) for key, name in names.items()
+            ]
+        # Roboflow adds the project itself as a category, the parent of the real ones.
+        unused = {name for name in names.values() if name in parents}
+        for other in dict.fromkeys([file, *self.files.values()]):
+            if unused:
+                unused -= self._used_names(other)
+        if any(number is None for number, _ in numbered):
+            numbered = list(enumerate(sorted(names.values()), 1))
+        return {name: number or 0 for number, name in sorted(numbered) if name not in unused}
+
+    def images(self, split: str) -> list[Path]:
+        return [entry.image for entry in self.entries(split, [])]
+
+    def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
+        file = self.files[split]
+        rows, index, seen = self._rows(file, problems), self._index(split), set()
+        for position, image in enumerate(self._document(file)["images"], 1):
+            with noting(problems), expecting(f"image {position} to have an id and a file_name", file):
+                key = str(image["id"])
+                if key in seen:
+                    raise FileFault(file, f"two images have the id {key}", "give each its own id")
+                seen.add(key)
+                size = float(image.get("width") or 0), float(image.get("height") or 0)
+                if self.members and key not in self.members[split]:
+                    continue
+                if path := index.one(image.get("file_name") or image["coco_url"], file, problems):
+                    found = None if image.get("unlabelled") is True else rows.get(key, [])
+                    yield Entry(path, str(file), found, size, image_id=image["id"])
+        for key in sorted(rows.keys() - seen):
+            message = f"{len(rows[key])} annotation(s) of the unlisted image id {key} were dropped"
+            problems.append(Problem("missing_image", str(file), message, "add the image to 'images'"))
+
+    def _document(self, file: Path) -> dict[str, Any]:
+        if file not in self._documents:
+            document = read_json(file, object_hook=_without_masks)
+            keys = ("images", "categories", "annotations")
+            if isinstance(document, dict) and "images" in document:
+                document.setdefault("annotations", [])
+            if not isinstance(document, dict) or not all(isinstance(document.get(k), list) for k in keys):
+                message = "is not COCO labels, which have the lists images, annotations and categories"
+                raise FileFault(file, message, "export as COCO; for LabelMe, name the folder")
+            self._documents[file] = document
+        return self._documents[file]
+
+    def _categories(self, file: Path) -> dict[str, str]:
+        with expecting("each category to have an id and a name", file):
+            names: dict[str, str] = {}
+            for category in self._document(file)["categories"]:
+                key, name = str(category["id"]), str(category["name"]).strip()
+                if names.setdefault(key, name) != name:
+                    raise FileFault(file, f"two categories have the id {key}", "give each its own id")
+            return names
+
+    def _used_names(self, file: Path) -> set[str]:
+        return {row[0] for rows in self._rows(file, []).values() for row in rows}
+
+    def _rows(self, file: Path, problems: list[Problem]) -> dict[str, list[Row]]:
+        names = self._categories(file)
+        rows: dict[str, list[Row]] = defaultdict(list)
+        for position, found in enumerate(self._document(file)["annotations"], 1):
+            with noting(problems), expecting(f"annotation {position} to have an image_id and a bbox", file):
+                name = names.get(str(found["category_id"]))
+                if name is None:
+                    message = f"annotation {position} has the unlisted category_id {found['category_id']}"
+                    raise FileFault(file, message, "add it to 'categories'")
+                x, y, width, height = map(float, found["bbox"])
+                rows[str(found["image_id"])].append((name, x, y, x + width, y + height, _kind(found), None))
+        return rows
+
+    def _index(self, split: str) -> ImageIndex:
+        if self.image_root:
+            return ImageIndex([self.image_root / split, self.image_root])
+        here = self.files[split].parent
+        root = here.parent if here.name.lower() in LABEL_FOLDERS else here
+        tops = [*filter(None, [child(root, (*IMAGE_FOLDERS, "data"))]), root]
+        role = split_role(split) or split
+        own = [path for top in tops for path in children(top) if (split_role(path.name) or path.name) == role]
+        return ImageIndex([*sorted(own, key=lambda path: path.name != split), *tops])
+
+
+def _kind(annotation: dict[str, Any]) -> Kind:
+    if int(annotation.get("iscrowd") or 0):
+        return Kind.DIFFICULT if annotation.get("difficult") else Kind.CROWD
+    return Kind.OBJECT
+
+
+def _without_masks(item: dict[str, Any]) -> dict[str, Any]:
+    """Outlines are most of a file. Drop each as it is parsed, after it has stood in for a missing box."""
+    outline = item.pop("segmentation", None)
+    if outline and isinstance(outline, list) and not item.get("bbox"):
+        with suppress(TypeError, ValueError):
+            xs, ys = ([float(v) for part in outline for v in part[axis::2]] for axis in (0, 1))
+            item["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+    return item

@@ -1,0 +1,44 @@
+"""LabelMe: a JSON file for each image, with shapes made of points in pixels."""
+
+import math
+from pathlib import Path
+
+from growdet.data.dataset import Problem
+from growdet.data.formats.parsing import expecting, noting, read_json
+from growdet.data.formats.sidecars import Parsed, Sidecars
+from growdet.data.formats.source import Row, bounds, not_a_box
+from growdet.structures import Kind
+
+
+class LabelMe(Sidecars):
+    format = "labelme"
+    suffix = ".json"
+
+    def parse(self, file: Path, problems: list[Problem]) -> Parsed | None:
+        document = read_json(file)
+        if not isinstance(document, dict) or "shapes" not in document:
+            return None
+        with expecting("a list of shapes, an imagePath and a size", file):
+            shapes = list(document["shapes"])
+            size = float(document.get("imageWidth") or 0), float(document.get("imageHeight") or 0)
+        rows: list[Row] = []
+        groups: dict[tuple[str, object], int] = {}  # shapes with one label and group_id are one object
+        for position, shape in enumerate(shapes, 1):
+            with noting(problems), expecting(f"shape {position} to have a label and points", file):
+                name, form = shape["label"].strip(), shape.get("shape_type") or "polygon"
+                points = [(float(x), float(y)) for x, y in shape["points"]]
+                if form in ("point", "points", "line", "linestrip"):
+                    problems.append(not_a_box(file, form))
+                    continue
+                if form == "circle":
+                    (x, y), radius = points[0], math.dist(*points)
+                    points = [(x - radius, y - radius), (x + radius, y + radius)]
+                group = shape.get("group_id") if form == "polygon" else None
+                if group is not None and (name, group) in groups:
+                    first = groups[name, group]
+                    rows[first] = (name, *bounds([*points, rows[first][1:3], rows[first][3:5]]), 0, None)
+                else:
+                    kind = Kind.DIFFICULT if shape.get("difficult") is True else Kind.OBJECT
+                    rows.append((name, *bounds(points), kind, None))
+                    groups[name, group] = len(rows) - 1
+        return str(document.get("imagePath") or ""), size, rows

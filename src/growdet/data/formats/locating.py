@@ -1,0 +1,123 @@
+"""Finding the image that a label file means, though it was written on another computer."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from growdet.data.dataset import Problem
+from growdet.data.images import IMAGE_SUFFIXES, find_images, is_hidden
+
+IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
+LABEL_FOLDERS = ("labels", "annotations", "label", "xmls", "xml")
+
+
+def children(folder: Path, *suffixes: str) -> list[Path]:
+    """The files directly in `folder` with these suffixes or, given none, its folders."""
+    try:
+        with os.scandir(folder) as found:
+            names = [e.name for e in found if (e.name.lower().endswith(suffixes) if suffixes else e.is_dir())]
+    except OSError:
+        return []
+    return [folder / name for name in sorted(names) if not is_hidden(name)]
+
+
+def child(folder: Path, names: Sequence[str]) -> Path | None:
+    """The first of these lower-case folder names that exists, in any case."""
+    present = {path.name.lower(): path for path in children(folder)}
+    return next((present[name] for name in names if name in present), None)
+
+
+def portable(name: str) -> PurePosixPath:
+    return PurePosixPath(name.replace("\\", "/"))
+
+
+def places(name: str, roots: Sequence[Path]) -> list[Path]:
+    """Where a path that may be stale could be: as written, then ever shorter tails of it under each root."""
+    path = portable(name)
+    parts = [part for part in path.parts if part not in ("/", "..")]
+    tails = [Path(*parts[start:]) for start in range(len(parts))]
+    found = [root / tail for tail in (path, *tails) for root in roots]
+    if path.parts[:1] == ("..",):  # Roboflow writes ../train for a train beside the file
+        found.insert(0, roots[0].joinpath(*parts))
+    return list(dict.fromkeys(Path(os.path.normpath(place)) for place in found))
+
+
+def exists(path: Path | str) -> bool:
+    """Also False for a name that no file can have."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def shared_stem(label: Path | str, images: Iterable[Path]) -> Problem:
+    names = " and ".join(map(str, images))
+    return Problem("same_stem", str(label), f"could mean {names}", "rename or remove one", fatal=True)
+
+
+def missing_image(file: Path | str, name: str, folders: Iterable[Path], line: int | None = None) -> Problem:
+    message = f"image {name} is not in {' or '.join(map(str, folders))}; skipped"
+    return Problem("missing_image", str(file), message, "pass --images DIR if it lies elsewhere", line)
+
+
+class ImageIndex:
+    """The images under some folders, best folder first."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.folders = [folder for folder in dict.fromkeys(folders) if folder.is_dir()] or list(folders)
+        self._stems: dict[Path, dict[str, list[Path]]] = {}
+
+    @cached_property
+    def images(self) -> list[Path]:
+        return find_images(self.folders[0])
+
+    def by_stem(self, name: str) -> list[Path]:
+        """Images called `name` plus a suffix. Of several, those whose folders agree best with `name`."""
+        parts = portable(name).parts or ("",)
+        for folder in self.folders:
+            if found := self._stems_in(folder).get(parts[-1]):
+                if len(found) == 1:
+                    return found
+                exact = [path for path in found if path.parent == folder.joinpath(*parts[:-1])]
+                fits = [len(os.path.commonprefix([p.parts[-2::-1], parts[-2::-1]])) for p in found]
+                return exact or [path for path, fit in zip(found, fits, strict=True) if fit == max(fits)]
+        return []
+
+    def existing(self, name: str) -> list[Path]:
+        """The image at exactly this path under one of the folders, if there is one."""
+        path = portable(name)
+        for folder in self.folders:
+            if path.suffix.lower() in IMAGE_SUFFIXES and exists(place := folder / path):
+                return [Path(os.path.normpath(place)) if ".." in name else place]
+        return []
+
+    def by_name(self, name: str) -> list[Path]:
+        """Images that a file name, path or URL may mean."""
+        if found := self.existing(name):
+            return found
+        path = portable(name)
+        found = self.by_stem(str(path).removesuffix(path.suffix))
+        return [image for image in found if image.name == path.name] or found or self.by_stem(name)
+
+    def one(self, name: str, file: Path, problems: list[Problem], line: int | None = None) -> Path | None:
+        found = self.by_name(name)
+        if len(found) == 1:
+            return found[0]
+        problems.append(shared_stem(file, found) if found else missing_image(file, name, self.folders, line))
+        return None
+
+    def _stems_in(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._stems:
+            self._stems[folder] = stems = defaultdict(list)
+            for image in self.images if folder == self.folders[0] else find_images(folder):
+                stems[image.stem].append(image)
+        return self._stems[folder]
+
+
+def image_folder_for(labels: Path) -> Path:
+    """Where the images of a folder of label files usually are: labels/train has images/train."""
+    if not children(labels, *IMAGE_SUFFIXES):
+        for folder in (labels, labels.parent):
+            if folder.name.lower() in LABEL_FOLDERS and (images := child(folder.parent, IMAGE_FOLDERS)):
+                below = images / labels.relative_to(folder)
+                return below if below.is_dir() else images
+    return labels

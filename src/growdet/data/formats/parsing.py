@@ -1,0 +1,150 @@
+"""Label files as text, JSON, YAML and XML, within the limits on size and nesting."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+import yaml
+
+from growdet.data.dataset import Problem
+from growdet.errors import DataError
+
+MAX_LABEL_BYTES = 2**30  # COCO's own training file is 448 MiB
+MAX_YAML_BYTES = 2**21
+MAX_NESTING = 100
+
+
+class FileFault(DataError):
+    """A label file, or a part of one, that cannot be understood."""
+
+    def __init__(self, file: Path | str, message: str, remedy: str, line: int | None = None) -> None:
+        self.problem = Problem("bad_label", str(file), message, remedy, line, fatal=True)
+        super().__init__(str(self.problem))
+
+
+class Node(Element):
+    """An XML element that knows its line."""
+
+    line = 0
+
+    def value(self, path: str) -> str:
+        return (self.findtext(path) or "").strip()
+
+    def children(self, tag: str) -> list["Node"]:
+        return [child for child in self if child.tag == tag and isinstance(child, Node)]
+
+
+def read_bytes(path: Path | str, limit: int = MAX_LABEL_BYTES) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - no Path is made for each of many files
+            size = os.fstat(file.fileno()).st_size
+            if size > limit:
+                raise FileFault(path, f"larger than the limit of {limit >> 20} MiB", "split it up")
+            return file.read(size)
+    except OSError as error:
+        raise FileFault(path, f"cannot be read ({error.strerror})", "check the path") from error
+
+
+def read_text(path: Path | str, limit: int = MAX_LABEL_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FileFault(path, "not UTF-8 text", "save it as UTF-8") from error
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    return [text for line in read_text(path).splitlines() if (text := line.strip())]
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(read_bytes(path), **options)
+    except RecursionError as error:
+        raise FileFault(path, "nested too deeply", "export it again") from error
+    except ValueError as error:
+        reason, line = getattr(error, "msg", error), getattr(error, "lineno", None)
+        raise FileFault(path, f"not valid JSON ({reason})", "mend it or export it again", line) from error
+
+
+def read_yaml(path: Path) -> Any:
+    """Every scalar stays text, so `no` and `007` are names. An alias is a reference and is never expanded."""
+    text = read_text(path, MAX_YAML_BYTES)
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise FileFault(path, f"nested more than {MAX_NESTING} deep", "write it more plainly")
+        return yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        mark, reason = getattr(error, "problem_mark", None), getattr(error, "problem", "a bad character")
+        raise FileFault(path, f"not valid YAML ({reason})", "mend it", mark and mark.line + 1) from error
+
+
+def read_xml(path: Path | str) -> Node:
+    builder = TreeBuilder(element_factory=Node)
+    parser = expat.ParserCreate()
+    depth = 0
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth > MAX_NESTING:
+            raise FileFault(path, f"nested more than {MAX_NESTING} deep", "export it again")
+        node: Any = builder.start(tag, attributes)
+        node.line = parser.CurrentLineNumber
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
+
+    def refuse_entity(*_: object) -> None:
+        raise FileFault(path, "declares XML entities", "remove its DOCTYPE", parser.CurrentLineNumber)
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, refuse_entity
+    try:
+        parser.Parse(read_bytes(path), True)
+    except (expat.ExpatError, ValueError, LookupError) as error:
+        line = getattr(error, "lineno", None)
+        raise FileFault(path, f"not valid XML ({error})", "mend it and save it as UTF-8", line) from error
+    root: Any = builder.close()
+    return root
+
+
+def peek(path: Path) -> bytes:
+    """Both ends of a file: enough to tell its format without parsing it."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(2**16)
+            file.seek(max(len(head), file.seek(0, os.SEEK_END) - 2**16))
+            return head + file.read()
+    except OSError:
+        return b""
+
+
+@contextmanager
+def expecting(what: str, file: Path | str, line: int | None = None) -> Iterator[None]:
+    """Turn a missing field, or one of the wrong type, into a fault that says what was expected."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:120]
+        raise FileFault(file, f"expected {what}: {reason}", "mend it or export it again", line) from error
+
+
+@contextmanager
+def noting(problems: list[Problem]) -> Iterator[None]:
+    """Note a fault in the block and go on after it, so that one run finds them all."""
+    try:
+        yield
+    except FileFault as fault:
+        problems.append(fault.problem)

@@ -1,0 +1,136 @@
+"""Telling a data set's format from what is on disk."""
+
+import os
+from pathlib import Path
+
+from growdet.data.formats import voc, yolo_layouts
+from growdet.data.formats.archive import unpack
+from growdet.data.formats.coco import Coco, find_coco_files
+from growdet.data.formats.crops import Crops
+from growdet.data.formats.cvat import Cvat
+from growdet.data.formats.labelme import LabelMe
+from growdet.data.formats.locating import (
+    IMAGE_FOLDERS,
+    LABEL_FOLDERS,
+    child,
+    children,
+    exists,
+    image_folder_for,
+)
+from growdet.data.formats.parsing import peek
+from growdet.data.formats.source import Source, SplitFolders, split_role
+from growdet.data.formats.yolo import is_label_file
+from growdet.data.images import IMAGE_SUFFIXES, find_files
+from growdet.errors import DataError
+from growdet.files import PathLike
+
+_FORMATS = "YOLO, COCO, VOC, CVAT XML or LabelMe labels, a folder per class, or a zip of one of these"
+_MAX_WRAPPERS = 4  # folders that hold nothing but the next one, as zips often do
+
+
+def open_source(path: PathLike, images: PathLike | None = None) -> Source:
+    place = _absolute(path)
+    folder = None if images is None else _absolute(images)
+    if not exists(place):
+        raise DataError(f"{path} does not exist: name {_FORMATS}")
+    if folder and not (exists(folder) and folder.is_dir()):
+        raise DataError(f"--images {images} is not a folder")
+    if place.is_file() and place.suffix.lower() == ".zip":
+        place = unpack(place)
+    return _from_folder(place, folder) if place.is_dir() else _from_file(place, folder)
+
+
+def _absolute(path: PathLike) -> Path:
+    """Links stay as they are: labels lie beside the link to a folder of images, not beside its target."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def _from_file(file: Path, images: Path | None) -> Source:
+    suffix = file.suffix.lower()
+    if suffix in yolo_layouts.YAML_SUFFIXES:
+        return yolo_layouts.from_yaml(file, images)
+    if suffix == ".data":
+        return yolo_layouts.from_darknet(file, images)
+    if suffix == ".json":
+        return Coco([file], images)
+    if suffix == ".xml" and _is_cvat(file):
+        return Cvat(file, images)
+    if suffix == ".txt":
+        root = next((folder for folder in file.parents[:3] if _is_voc_root(folder)), None)
+        if root and (root == file.parent or "ImageSets" in file.parts):
+            return voc.from_root(root, images, file)
+        return yolo_layouts.from_place(file, images)
+    raise DataError(f"{file} is not a data set: name its folder, or {_FORMATS}")
+
+
+def _from_folder(folder: Path, images: Path | None, wrappers: int = 0) -> Source:
+    yaml = yolo_layouts.find_yaml(folder)
+    if yaml and yolo_layouts.names_images(yaml):
+        return yolo_layouts.from_yaml(yaml, images)
+    if darknet := [file for file in children(folder, ".data") if b"train" in peek(file)]:
+        return yolo_layouts.from_darknet(darknet[0], images)
+    if files := find_coco_files(folder):
+        return Coco(files, images)
+    if cvat := [file for file in children(folder, ".xml")[:5] if _is_cvat(file)]:
+        return Cvat(cvat[0], images)
+    if _is_voc_root(folder):
+        return voc.from_root(folder, images)
+    inner = children(folder)
+    if splits := [path for path in inner if split_role(path.name)]:
+        # "train" may also be one class among many, as in CIFAR.
+        if len(splits) * 3 >= len(inner) and any(map(_is_more_than_images, splits)):
+            return _from_splits(splits, images, wrappers)
+    if len(inner) == 1 and wrappers < _MAX_WRAPPERS and _is_wrapper(folder, inner[0]):
+        return _from_folder(inner[0], images, wrappers + 1)
+    return _by_label_files(folder, images)
+
+
+def _from_splits(folders: list[Path], images: Path | None, wrappers: int) -> Source:
+    def images_of(split: Path) -> Path | None:
+        return images and (child(images, [split.name.lower()]) or images)
+
+    if wrappers >= _MAX_WRAPPERS:
+        raise DataError(f"{folders[0]} is nested too deeply: name the data set's own folder")
+    return SplitFolders({path.name: _from_folder(path, images_of(path), wrappers + 1) for path in folders})
+
+
+def _by_label_files(folder: Path, images: Path | None) -> Source:
+    labels = child(folder, LABEL_FOLDERS) or folder
+    if folder.name.lower() in IMAGE_FOLDERS or folder.parent.name.lower() in IMAGE_FOLDERS:
+        top = folder if folder.name.lower() in IMAGE_FOLDERS else folder.parent
+        if (apart := child(top.parent, LABEL_FOLDERS)) and (apart / folder.relative_to(top)).is_dir():
+            labels = apart / folder.relative_to(top)
+    found = find_files(labels, (".xml", ".json", ".txt"))
+    for reader, mark in ((voc.Voc, b"<annotation"), (LabelMe, b'"shapes"')):
+        own = [file for file in found if file.name.lower().endswith(reader.suffix)]
+        if any(mark in peek(file) for file in own[:5]):
+            parts = {path.name: path for path in children(labels) if split_role(path.name)}
+            if parts:
+                return SplitFolders({n: reader(p, images or image_folder_for(p)) for n, p in parts.items()})
+            return reader(labels, images or image_folder_for(labels))
+    if not any(map(is_label_file, found)) and not child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS)):
+        if not children(folder, *IMAGE_SUFFIXES) and (crops := Crops(folder)).members:
+            return crops
+        if not find_files(folder, IMAGE_SUFFIXES):
+            raise DataError(f"{folder} holds no data set: name {_FORMATS}")
+    return yolo_layouts.from_place(folder, images)
+
+
+def _is_cvat(file: Path) -> bool:
+    return b"<annotations" in peek(file)
+
+
+def _is_voc_root(folder: Path) -> bool:
+    labels = child(folder, ["annotations"])
+    return labels is not None and ((folder / "ImageSets").is_dir() or bool(children(labels, ".xml")))
+
+
+def _is_more_than_images(folder: Path) -> bool:
+    return bool(children(folder) or children(folder, ".txt", ".xml", ".json"))
+
+
+def _is_wrapper(folder: Path, only: Path) -> bool:
+    """False where the one folder inside is a part of the set, or a single class of crops."""
+    is_part = only.name.lower() in (*IMAGE_FOLDERS, *LABEL_FOLDERS) and not children(only, ".yaml", ".json")
+    has_own = children(folder, *IMAGE_SUFFIXES, ".names") or (folder / "classes.txt").exists()
+    return not is_part and not has_own and _is_more_than_images(only)

@@ -1,0 +1,137 @@
+"""How each tool lays out a YOLO set: where it keeps the class names and the splits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from growdet.data.formats.locating import IMAGE_FOLDERS, child, children, exists, image_folder_for, places
+from growdet.data.formats.parsing import FileFault, expecting, peek, read_lines, read_yaml
+from growdet.data.formats.source import WHOLE, split_role
+from growdet.data.formats.yolo import MAX_CLASSES, NAME_FILES, Yolo
+from growdet.errors import DataError
+
+YAML_SUFFIXES = (".yaml", ".yml")
+
+
+def from_yaml(file: Path, images: Path | None) -> Yolo:
+    """Ultralytics, Roboflow, and CVAT's Ultralytics export."""
+    settings = _settings(file)
+    roots = [file.parent]
+    if base := _text(settings.get("path", ""), "path", file):
+        roots = list(dict.fromkeys([*filter(exists, places(base, roots)), *roots]))
+    parts = {}
+    for key, value in settings.items():
+        if split_role(key) and value not in ("", "null", "~", "None", []):
+            parts[key] = [_text(part, key, file) for part in (value if isinstance(value, list) else [value])]
+    if not parts:
+        raise FileFault(file, "names no images", "add a line such as train: images/train")
+    names = _yaml_names(settings, file) or _listed_names([*roots, *(root / "labels" for root in roots)])
+    with expecting("nc to be a whole number", file):
+        count = int(_text(settings.get("nc", ""), "nc", file) or len(names))
+    if (names and count != len(names)) or not 0 <= count <= MAX_CLASSES:
+        raise FileFault(file, f"nc is {count} but there are {len(names)} names", "correct or remove nc")
+    names = names or [str(number) for number in range(count)]
+    return Yolo(parts, roots, names, keypoints=_keypoints(settings, file), images=images)
+
+
+def from_darknet(file: Path, images: Path | None) -> Yolo:
+    """Darknet's obj.data, which is also CVAT's YOLO 1.1 export."""
+    pairs = (line.partition("=") for line in read_lines(file))
+    settings = {key.strip(): value.strip() for key, _, value in pairs}
+    parts = {key: [value] for key, value in settings.items() if split_role(key) and value}
+    if not parts:
+        raise FileFault(file, "names no images", "add a line such as train = train.txt")
+    listing = next(
+        filter(Path.is_file, filter(exists, places(settings.get("names", ""), [file.parent]))), None
+    )
+    names = _distinct(read_lines(listing), listing) if listing else _listed_names([file.parent])
+    return Yolo(parts, [file.parent], names, images=images)
+
+
+def from_place(place: Path, images: Path | None) -> Yolo:
+    """A folder or a list of images with no settings file: Label Studio, LabelImg, or one split of a set."""
+    folder = place if place.is_dir() else place.parent
+    parts = {place.stem if place.is_file() else WHOLE: [place]}
+    if place.is_dir():
+        inner = child(place, IMAGE_FOLDERS) or (place if images else image_folder_for(place))
+        splits = {path.name: [path] for path in children(inner) if split_role(path.name)}
+        parts = splits or {WHOLE: [child(place, ["labels"]) or place if images else inner]}
+    nearby = [folder, folder / "labels", folder.parent, folder.parent / "labels", folder.parent.parent]
+    names, keypoints = _listed_names(nearby[:2]), 0
+    if not names:
+        # Further up, a file is trusted only if this folder is plainly a part of the set that it describes.
+        inside = [
+            bool(split_role(f.name)) or f.name.lower() in (*IMAGE_FOLDERS, "labels") for f in nearby[:3:2]
+        ]
+        nearby = nearby[: 2 + 2 * inside[0] + all(inside)]
+        if file := next(filter(None, map(find_yaml, nearby)), None):
+            settings = _settings(file)
+            names, keypoints = _yaml_names(settings, file), _keypoints(settings, file)
+    texts = {split: [str(path) for path in paths] for split, paths in parts.items()}
+    return Yolo(texts, [folder], names or _listed_names(nearby), keypoints=keypoints, images=images)
+
+
+def find_yaml(folder: Path) -> Path | None:
+    found = [
+        path
+        for path in children(folder, *YAML_SUFFIXES)
+        if b"names" in (text := peek(path)) or b"train:" in text
+    ]
+    usual = [path for path in found if path.stem in ("data", "dataset")]
+    if len(usual or found) > 1:
+        raise DataError(f"{folder} holds {' and '.join(path.name for path in found)}: name the one to use")
+    return next(iter(usual or found), None)
+
+
+def names_images(file: Path) -> bool:
+    """Whether a YAML file gives splits, and not only class names."""
+    return any(map(split_role, _settings(file)))
+
+
+def _settings(file: Path) -> dict[str, Any]:
+    settings = read_yaml(file)
+    if not isinstance(settings, dict):
+        raise FileFault(file, "is not a data set's YAML", "give it the keys train, val and names")
+    return settings
+
+
+def _text(value: object, key: str, file: Path) -> str:
+    if not isinstance(value, str):
+        raise FileFault(file, f"{key} holds a list or a mapping where text belongs", "write it plainly")
+    return value
+
+
+def _yaml_names(settings: dict[str, Any], file: Path) -> list[str]:
+    names = settings.get("names") or []
+    if isinstance(names, dict):
+        with expecting("names numbered 0, 1, 2 and so on", file):
+            numbered = {int(number): name for number, name in names.items()}
+            names = [numbered[number] for number in range(len(names))]
+    if not isinstance(names, list):
+        raise FileFault(file, "names is not a list", "write names: [cat, dog]")
+    return _distinct([_text(name, "names", file).strip() for name in names], file)
+
+
+def _listed_names(folders: Sequence[Path]) -> list[str]:
+    for folder in folders:
+        for file in (
+            *(folder / name for name in NAME_FILES),
+            *(p / NAME_FILES[0] for p in children(folder) if split_role(p.name)),
+        ):
+            if file.is_file():
+                return _distinct(read_lines(file), file)
+    return []
+
+
+def _distinct(names: list[str], file: Path) -> list[str]:
+    for name, count in Counter(names).items():
+        if count > 1 or not name:
+            raise FileFault(file, f"the class name '{name}' is empty or repeated", "give each its own name")
+    return names
+
+
+def _keypoints(settings: dict[str, Any], file: Path) -> int:
+    with expecting("kpt_shape to be [points, values]", file):
+        points, values = settings.get("kpt_shape") or (0, 0)
+        return int(points) * int(values)

@@ -1,0 +1,225 @@
+"""Opening DATA: choosing the split, and refusing what cannot be used."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from growdet.data.cleaning import clean, unreadable
+from growdet.data.dataset import Dataset, Problem
+from growdet.data.formats.recognising import open_source
+from growdet.data.formats.source import Source, split_role
+from growdet.data.images import read_image, white_level_of
+from growdet.errors import DataError
+from growdet.files import PathLike
+from growdet.structures import Boxes, Target
+
+Purpose = Literal["train", "eval"]
+
+
+def read_dataset(
+    path: PathLike,
+    *,
+    purpose: Purpose = "train",
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
+) -> Dataset:
+    """One split of DATA, in any format.
+
+    An image with no label file is unlabelled for "train", and has no objects for "eval". `classes` keeps
+    only those classes, in that order. `stored_frame` says that labels which declare no image size were
+    drawn before the EXIF rotation.
+    """
+    source = open_source(path, images)
+    chosen = _choose_split(source, split, purpose)
+    return _usable(read_split(source, chosen, purpose, stored_frame), source, classes)
+
+
+def read_validation(
+    path: PathLike,
+    *,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
+) -> Dataset | None:
+    """DATA's validation split, if it shares no image with the training `split`. Never a test split."""
+    source = open_source(path, images)
+    validation = _with_role(source, "val")
+    if validation is None or _overlap(source, validation, _choose_split(source, split, "train")):
+        return None
+    return _usable(read_split(source, validation, "eval", stored_frame), source, classes, strict=False)
+
+
+def read_splits(
+    path: PathLike,
+    *,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
+) -> dict[str, Dataset]:
+    """Every split, or only `split`, numbered by one list of classes. Unlabelled images stay unlabelled."""
+    source = open_source(path, images)
+    names = [_choose_split(source, split, "train")] if split else source.splits
+    splits = {name: read_split(source, name, "train", stored_frame) for name in names}
+    for dataset in splits.values():
+        others_have_labels = any(other.labelled for other in splits.values())
+        _raise_fatal([p for p in dataset.problems if not (others_have_labels and p.kind == "no_labels")])
+    return share_classes(splits, source, classes)
+
+
+def split_names(path: PathLike) -> list[str]:
+    return open_source(path).splits
+
+
+def dataset_images(path: PathLike, split: str | None = None) -> list[Path]:
+    """The images of a split, by default the training one. Label files kept apart are never opened."""
+    source = open_source(path)
+    return source.images(_choose_split(source, split, "train"))
+
+
+def drop_unreadable(dataset: Dataset) -> Dataset:
+    """Decode every image, small where that is quicker, and skip those that fail."""
+    samples, problems = [], list(dataset.problems)
+    for sample in dataset.samples:
+        try:
+            read_image(sample.path, at_least=(1, 1))
+            samples.append(sample)
+        except DataError as error:
+            problems.append(unreadable(sample.path, error))
+    if dataset.samples and not samples:
+        raise DataError(f"no image can be read: {problems[-1]}")
+    return replace(dataset, samples=samples, problems=problems)
+
+
+def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool) -> Dataset:
+    """One split, with even its fatal problems only noted."""
+    problems: list[Problem] = []
+    dataset, deep = clean(source.entries(split, problems), source.classes(split), problems, stored_frame)
+    if source.format == "yolo" and not source.classes(split):  # ids with no names: keep their places
+        count = max(map(int, dataset.classes), default=-1) + 1
+        dataset = dataset.with_classes([str(number) for number in range(count)])
+    folders = {str(sample.path).rpartition(os.sep)[0] for sample in dataset.samples}
+    dataset = replace(
+        dataset,
+        category_ids=source.category_ids(split),
+        white_level=white_level_of(deep),
+        format=source.format,
+        split=split,
+        image_folder=Path(os.path.commonpath(list(folders))) if folders else None,
+        crops=source.format == "crops",
+    )
+    return _settle_missing_labels(dataset, purpose)
+
+
+def share_classes(
+    splits: dict[str, Dataset], source: Source, wanted: Sequence[str] | None
+) -> dict[str, Dataset]:
+    """Number every split by the same classes, matched by name: all that occur, or those `wanted`."""
+    names = list(dict.fromkeys(name for dataset in splits.values() for name in dataset.classes))
+    if wanted:
+        splits = {name: _named(dataset, source, wanted) for name, dataset in splits.items()}
+        _refuse_unknown(wanted, [name for dataset in splits.values() for name in dataset.classes])
+        names = list(dict.fromkeys(wanted))
+    return {name: d if d.classes == names else d.with_classes(names) for name, d in splits.items()}
+
+
+def choose_splits(source: Source, split: str | None) -> list[str]:
+    return [_choose_split(source, split, "train")] if split else source.splits
+
+
+def _with_role(source: Source, *roles: str) -> str | None:
+    return next((name for role in roles for name in source.splits if split_role(name) == role), None)
+
+
+def _overlap(source: Source, first: str, second: str) -> bool:
+    return first == second or not set(source.images(first)).isdisjoint(source.images(second))
+
+
+def _choose_split(source: Source, asked: str | None, purpose: Purpose) -> str:
+    training = _with_role(source, "trainval", "train")
+    if asked:
+        chosen = asked if asked in source.splits else _with_role(source, split_role(asked) or "none")
+    elif len(source.splits) == 1:
+        chosen = source.splits[0]
+    elif purpose == "train":
+        chosen = training
+    else:
+        chosen, test = _with_role(source, "val"), _with_role(source, "test")
+        if test and (not chosen or (training and set(source.images(chosen)) <= set(source.images(training)))):
+            chosen = test
+    if chosen is None:
+        wanted = asked or ("training" if purpose == "train" else "validation")
+        raise DataError(
+            f"the data set has no {wanted} split: pass --split with one of {', '.join(source.splits)}"
+        )
+    return chosen
+
+
+def _settle_missing_labels(dataset: Dataset, purpose: Purpose) -> Dataset:
+    problems = dataset.problems
+    missing = [problem for problem in problems if problem.kind == "no_label_file"]
+    place = str(dataset.image_folder or f"split {dataset.split}")
+    if not dataset.samples:
+        cause = f" ({problems[0]})" if problems else ""
+        return replace(
+            dataset, problems=[*problems, Problem("no_labels", place, f"no usable images{cause}", fatal=True)]
+        )
+    if len(missing) == len(dataset.samples) or (
+        purpose == "eval" and 2 * len(missing) > len(dataset.samples)
+    ):
+        message = (
+            f"{len(missing)} of {len(dataset.samples)} images have no labels: the first {missing[0].message}"
+        )
+        remedy = "put the labels there, with an empty file for an image with no objects"
+        problems = [*problems, Problem("no_labels", place, message, remedy, fatal=True)]
+    remedy = "it counts as unlabelled; if it has no objects, give it an empty label file"
+    samples = dataset.samples
+    if purpose == "eval" and missing:
+        remedy = "it counts as having no objects; label it if it has some"
+        samples = [
+            sample if sample.target else replace(sample, target=Target(Boxes.of())) for sample in samples
+        ]
+    problems = [replace(p, remedy=remedy) if p.kind == "no_label_file" else p for p in problems]
+    return replace(dataset, samples=samples, problems=problems)
+
+
+def _raise_fatal(problems: Sequence[Problem]) -> None:
+    if fatal := [problem for problem in problems if problem.fatal]:
+        more = f" ({len(fatal) - 1} more: growdet check lists them)" if len(fatal) > 1 else ""
+        raise DataError(f"{fatal[0]}{more}")
+
+
+def _named(dataset: Dataset, source: Source, wanted: Sequence[str]) -> Dataset:
+    """Where YOLO ids have no names, `--classes` gives them."""
+    nameless = source.format == "yolo" and not source.classes(dataset.split)
+    if not nameless or all(name.isdigit() for name in wanted):
+        return dataset
+    if len(dataset.classes) > len(wanted) or len(set(wanted)) < len(wanted):
+        raise DataError(
+            f"the class ids have no names and run to {len(dataset.classes) - 1}: name each once in --classes"
+        )
+    return replace(dataset, classes=list(wanted))
+
+
+def _refuse_unknown(wanted: Sequence[str], present: Sequence[str]) -> None:
+    if unknown := [name for name in wanted if name not in present]:
+        raise DataError(
+            f"the data set has no class {', '.join(unknown)}: it has {', '.join(dict.fromkeys(present))}"
+        )
+
+
+def _usable(
+    dataset: Dataset, source: Source, wanted: Sequence[str] | None, *, strict: bool = True
+) -> Dataset:
+    _raise_fatal(dataset.problems)
+    if not wanted:
+        return dataset
+    dataset = _named(dataset, source, wanted)
+    if strict:
+        _refuse_unknown(wanted, dataset.classes)
+    return dataset.with_classes(list(dict.fromkeys(wanted)))
