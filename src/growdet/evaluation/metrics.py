@@ -1,0 +1,223 @@
+"""COCO's average precision, counts of mistakes, and the choice of a confidence threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import hotcoco
+import numpy as np
+
+from growdet.evaluation.matching import MIN_IOU, match_image
+from growdet.structures import Boxes, Floats, Kind, box_area, box_iou
+
+COCO_CAP = 100  # detections per class and image
+
+
+@dataclass(frozen=True)
+class Counts:
+    """At one confidence threshold and IoU 0.5. A share of nothing is 0."""
+
+    hits: int
+    misses: int
+    false_alarms: int
+
+    @property
+    def objects(self) -> int:
+        return self.hits + self.misses
+
+    @property
+    def precision(self) -> float:
+        return self.hits / max(self.hits + self.false_alarms, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.hits / max(self.objects, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Metrics:
+    """Scores run from 0 to 1. A class with no true object has no AP; with no objects at all, `ap` is 0."""
+
+    ap: float
+    ap50: float
+    ap75: float
+    per_class: dict[str, float]
+    per_class_ap50: dict[str, float]
+    max_detections: int  # AP counts this many detections per class and image
+    images: int
+    threshold: float
+    counts: Counts
+    per_class_counts: dict[str, Counts]  # of the classes with an object or a false alarm
+    curves: dict[str, Floats] = field(repr=False)  # precision at recall 0, 0.01 ... 1, at IoU 0.5
+
+    @property
+    def precision(self) -> float:
+        return self.counts.precision
+
+    @property
+    def recall(self) -> float:
+        return self.counts.recall
+
+    @property
+    def per_class_precision(self) -> dict[str, float]:
+        return {name: counts.precision for name, counts in self.per_class_counts.items()}
+
+    @property
+    def per_class_recall(self) -> dict[str, float]:
+        return {name: self.per_class_counts[name].recall for name in self.per_class}
+
+    @property
+    def misses_per_image(self) -> float:
+        return self.counts.misses / max(self.images, 1)
+
+    @property
+    def false_alarms_per_image(self) -> float:
+        return self.counts.false_alarms / max(self.images, 1)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `eval --json` prints."""
+        return {
+            "ap": self.ap,
+            "ap50": self.ap50,
+            "ap75": self.ap75,
+            "per_class": self.per_class,
+            "per_class_ap50": self.per_class_ap50,
+            "max_detections": self.max_detections,
+            "images": self.images,
+            "objects": self.counts.objects,
+            "threshold": self.threshold,
+            "precision": self.precision,
+            "recall": self.recall,
+            "per_class_precision": self.per_class_precision,
+            "per_class_recall": self.per_class_recall,
+            "misses_per_image": self.misses_per_image,
+            "false_alarms_per_image": self.false_alarms_per_image,
+        }
+
+
+def evaluate(
+    truths: Sequence[Boxes], found: Sequence[Boxes], classes: Sequence[str], threshold: float
+) -> Metrics:
+    """Score one `Boxes` per image. AP ranks every detection; the counts take those from `threshold` up."""
+    hits, misses, false_alarms = (
+        np.bincount(boxes.labels, minlength=len(classes)).tolist()
+        for boxes in _judge(truths, found, threshold)
+    )
+    counts = {
+        name: Counts(*row) for name, *row in zip(classes, hits, misses, false_alarms, strict=True) if any(row)
+    }
+    present = [label for label in range(len(classes)) if hits[label] + misses[label]]
+    names = [classes[label] for label in present]
+    cap = _detection_cap(truths)
+    precision = _coco_precision(truths, found, present, cap)
+    by_iou = precision.mean(1)  # (10, classes)
+    overall = by_iou.sum(1) / max(len(present), 1)
+    return Metrics(
+        ap=float(overall.mean()),
+        ap50=float(overall[0]),
+        ap75=float(overall[5]),
+        per_class=dict(zip(names, by_iou.mean(0).tolist(), strict=True)),
+        per_class_ap50=dict(zip(names, by_iou[0].tolist(), strict=True)),
+        max_detections=cap,
+        images=len(truths),
+        threshold=float(threshold),
+        counts=Counts(sum(hits), sum(misses), sum(false_alarms)),
+        per_class_counts=counts,
+        curves=dict(zip(names, precision[0].T, strict=True)),
+    )
+
+
+def best_threshold(truths: Sequence[Boxes], found: Sequence[Boxes], fallback: float) -> float:
+    """The confidence with the best F1, or `fallback` if no detection is right.
+
+    F1 is a staircase that one box can tip, so this is the middle of the plateau around its smoothed peak.
+    """
+    hits, misses, false_alarms = _judge(truths, found, 0)
+    if not len(hits):
+        return fallback
+    weakest_hit, strongest_false = float(hits.scores.min()), float(false_alarms.scores.max(initial=0))
+    if strongest_false < weakest_hit:  # the gap may be narrower than the smoothing
+        return (strongest_false + weakest_hit) / 2
+
+    levels = np.linspace(0, hits.scores.max(), 201)[1:]
+    right, wrong = (len(b) - np.searchsorted(np.sort(b.scores), levels) for b in (hits, false_alarms))
+    f1 = 2 * right / (right + wrong + len(hits) + len(misses))
+    window = np.hanning(21)
+    smooth = np.convolve(np.pad(f1, len(window) // 2, "edge"), window, "valid")
+    peak = smooth.argmax()
+    outside = np.flatnonzero(smooth < 0.99 * smooth[peak])
+    first, last = (
+        outside[outside < peak].max(initial=-1) + 1,
+        outside[outside > peak].min(initial=len(f1)) - 1,
+    )
+    return float(levels[first] + levels[last]) / 2
+
+
+def _judge(truths: Sequence[Boxes], found: Sequence[Boxes], threshold: float) -> tuple[Boxes, Boxes, Boxes]:
+    """The hits, misses and false alarms of all images."""
+    matches = [match_image(truth, boxes, threshold) for truth, boxes in zip(truths, found, strict=True)]
+    return (
+        Boxes.join([match.hits for match in matches]),
+        Boxes.join([match.misses for match in matches]),
+        Boxes.join([match.false_alarms for match in matches]),
+    )
+
+
+def _detection_cap(truths: Sequence[Boxes]) -> int:
+    """COCO's cap, unless an image has more objects of a class: then room for them and as many mistakes."""
+    most = max((int(np.bincount(truth.objects.labels).max(initial=0)) for truth in truths), default=0)
+    return COCO_CAP if most <= COCO_CAP else 2 * most
+
+
+def _coco_precision(truths: Sequence[Boxes], found: Sequence[Boxes], labels: list[int], cap: int) -> Floats:
+    """(10 IoUs from 0.5 to 0.95, 101 recalls, labels) precision."""
+    if not labels or not any(map(len, found)):
+        return np.zeros((10, 101, len(labels)))
+    annotations = [
+        annotation | {"image_id": image}
+        for image, (truth, boxes) in enumerate(zip(truths, found, strict=True))
+        for annotation in _coco_annotations(truth, boxes)
+    ]
+    every = Boxes.join(found)
+    images = np.repeat(np.arange(len(found)), [len(boxes) for boxes in found])
+    rows = np.column_stack([images, _xywh(every), every.scores, every.labels])
+    coco = hotcoco.COCO(
+        {
+            "images": [{"id": image, "width": 0, "height": 0} for image in range(len(truths))],
+            "categories": [{"id": label, "name": str(label)} for label in labels],
+            "annotations": [
+                annotation | {"id": number}
+                for number, annotation in enumerate(annotations, 1)
+                if annotation["category_id"] in labels
+            ],
+        }
+    )
+    scorer = hotcoco.COCOeval(coco, coco.load_res(rows[np.isin(every.labels, labels)]), "bbox")
+    scorer.params.max_dets = [cap]
+    scorer.params.area_rng, scorer.params.area_rng_lbl = [[0, np.inf]], ["all"]
+    scorer.evaluate()
+    scorer.accumulate()
+    assert scorer.eval is not None
+    return np.asarray(scorer.eval["precision"])[..., 0, 0]
+
+
+def _coco_annotations(truth: Boxes, found: Boxes) -> list[dict[str, Any]]:
+    """COCO has no "difficult", but it ignores a box whose area is out of range, and matches it by plain IoU.
+
+    Such a box excuses one detection and VOC excuses all, so it is listed once for each detection near it.
+    """
+    difficult = (truth.kinds != Kind.OBJECT) & (truth.kinds != Kind.CROWD)
+    copies = np.ones(len(truth), np.int64)
+    copies[difficult] = (box_iou(truth.xyxy[difficult], found.xyxy) > MIN_IOU - 1e-3).sum(1)
+    areas = np.where(difficult, -1, box_area(truth.xyxy))
+    fields = (_xywh(truth), truth.labels, areas, truth.kinds == Kind.CROWD, copies)
+    return [
+        {"bbox": box, "category_id": label, "area": area, "iscrowd": int(crowd)}
+        for box, label, area, crowd, count in zip(*(values.tolist() for values in fields), strict=True)
+        for _ in range(count)
+    ]
+
+
+def _xywh(boxes: Boxes) -> Floats:
+    corners = boxes.xyxy.astype(np.float64)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
