@@ -1,0 +1,68 @@
+"""Boxes and their labels drawn on a picture."""
+
+import colorsys
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from growdet.structures import Boxes, box_iou
+
+_PALETTE = ("#38bdf8", "#fb923c", "#4ade80", "#f472b6", "#facc15", "#a78bfa", "#2dd4bf", "#f87171")
+_INK = "#0b1220"  # readable on every class colour
+_LONGEST_NAME = 40  # characters
+_font = cache(ImageFont.load_default)
+
+
+def class_colour(label: int) -> str:
+    """A light colour that depends only on the class's index, so adding classes changes none."""
+    if label < len(_PALETTE):
+        return _PALETTE[label]
+    hue = label * 0.618034 % 1  # the golden ratio keeps neighbours far apart
+    return "#" + bytes(round(255 * v) for v in colorsys.hls_to_rgb(hue, 0.66 + label % 3 * 0.05, 0.8)).hex()
+
+
+def draw_boxes(
+    image: Image.Image,
+    boxes: Boxes,
+    classes: Sequence[str],
+    *,
+    scores: bool = True,
+    colours: Sequence[str] | None = None,
+) -> Image.Image:
+    """A copy of `image` with the boxes on it. `colours`, one per box, replaces the colours of the classes."""
+    canvas = image.convert("RGB")
+    pen = ImageDraw.Draw(canvas, "RGBA")
+    scale = (canvas.width * canvas.height) ** 0.5
+    line, font_size = max(1, round(scale / 240)), max(10, round(scale / 40))
+    colours = colours or [class_colour(label) for label in boxes.labels.tolist()]
+    corners = boxes.clipped((0, 0, canvas.width - 1, canvas.height - 1)).xyxy.round().astype(int).tolist()
+    order = [
+        i for i in np.argsort(boxes.scores, kind="stable") if (boxes.sizes[i] >= 0).all()
+    ]  # surest on top
+    for i in order:
+        tint = (*ImageColor.getrgb(colours[i]), 22)
+        pen.rounded_rectangle(corners[i], 2 * line, tint, colours[i], line)
+
+    taken = np.empty((0, 4))
+    for i in order:
+        name = " ".join(classes[boxes.labels[i]].split())[:_LONGEST_NAME]
+        text = f"{name} {boxes.scores[i]:.2f}" if scores else name
+        tag_size = round(_font(font_size).getlength(text) + 0.7 * font_size), round(1.4 * font_size)
+        x1, y1, x2, y2 = tag = _place_tag(corners[i], tag_size, canvas.size, taken)
+        taken = np.vstack([taken, tag])
+        pen.rounded_rectangle(tag, 1.5 * line, colours[i])
+        pen.text(((x1 + x2) / 2, (y1 + y2) / 2), text, _INK, _font(font_size), anchor="mm")
+    return canvas
+
+
+def _place_tag(
+    box: list[int], size: tuple[int, int], limits: tuple[int, int], taken: np.ndarray
+) -> list[int]:
+    """Above the box, or else below or inside it: wherever it hides the least of the other tags."""
+    left, top, _, bottom = box
+    corners = np.array([(left, top - size[1]), (left, bottom), (left, top)])
+    corners = np.minimum(corners, np.subtract(limits, size) - 1).clip(0)
+    places = np.hstack([corners, corners + size])
+    return places[box_iou(places.astype(float), taken).sum(1).argmin()].tolist()
