@@ -18,10 +18,10 @@ _THINNEST = 0.01  # pixels
 
 def clean(
     entries: Iterable[Entry], declared: Sequence[str], problems: list[Problem], stored_frame: bool
-) -> tuple[Dataset, list[Path]]:
-    """The images that open, with their boxes in the upright frame; and which images have over 8 bits."""
+) -> Dataset:
+    """The images that open, with their boxes in the upright frame."""
     numbers = {name: number for number, name in enumerate(declared)}
-    samples, deep = [], []
+    samples = []
     for entry in _noting_repeats(entries, problems):
         try:
             header = inspect_image(entry.image)
@@ -34,12 +34,10 @@ def clean(
         else:
             rows = _upright(entry, entry.rows, header, stored_frame, problems)
             target = Target(_boxes(rows, header, entry.file, numbers, problems))
-        samples.append(Sample(entry.image, header.width, header.height, target, entry.image_id))
-        if header.deep:
-            deep.append(entry.image)
+        samples.append(Sample(entry.image, header.width, header.height, target, entry.image_id, header.deep))
     dataset = Dataset(list(numbers), samples, problems)
     ordered = [*declared, *sorted(dataset.classes[len(declared) :], key=_natural)]
-    return dataset if ordered == dataset.classes else dataset.with_classes(ordered), deep
+    return dataset if ordered == dataset.classes else dataset.with_classes(ordered)
 
 
 def unreadable(image: Path, error: DataError) -> Problem:

@@ -18,6 +18,7 @@ class Sample:
     height: int
     target: Target | None = None  # None: unlabelled, which is not the same as "no objects"
     image_id: int | str | None = None  # as a COCO file gave it
+    deep: bool = False  # it has more than 8 bits a channel
 
     @property
     def boxes(self) -> Boxes:

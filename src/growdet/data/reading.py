@@ -64,11 +64,10 @@ def read_splits(
 ) -> dict[str, Dataset]:
     """Every split, or only `split`, numbered by one list of classes. Unlabelled images stay unlabelled."""
     source = open_source(path, images)
-    names = [_choose_split(source, split, "train")] if split else source.splits
-    splits = {name: read_split(source, name, "train", stored_frame) for name in names}
-    for dataset in splits.values():
-        others_have_labels = any(other.labelled for other in splits.values())
-        _raise_fatal([p for p in dataset.problems if not (others_have_labels and p.kind == "no_labels")])
+    splits = {name: read_split(source, name, "train", stored_frame) for name in choose_splits(source, split)}
+    problems = dict.fromkeys(problem for dataset in splits.values() for problem in dataset.problems)
+    labelled = any(dataset.labelled for dataset in splits.values())  # a test split often has no labels
+    _raise_fatal([problem for problem in problems if not (labelled and problem.kind == "no_labels")])
     return share_classes(splits, source, classes)
 
 
@@ -99,7 +98,7 @@ def drop_unreadable(dataset: Dataset) -> Dataset:
 def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool) -> Dataset:
     """One split, with even its fatal problems only noted."""
     problems: list[Problem] = []
-    dataset, deep = clean(source.entries(split, problems), source.classes(split), problems, stored_frame)
+    dataset = clean(source.entries(split, problems), source.classes(split), problems, stored_frame)
     if source.format == "yolo" and not source.classes(split):  # ids with no names: keep their places
         count = max(map(int, dataset.classes), default=-1) + 1
         dataset = dataset.with_classes([str(number) for number in range(count)])
@@ -107,7 +106,6 @@ def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool)
     dataset = replace(
         dataset,
         category_ids=source.category_ids(split),
-        white_level=white_level_of(deep),
         format=source.format,
         split=split,
         image_folder=Path(os.path.commonpath(list(folders))) if folders else None,
@@ -217,6 +215,7 @@ def _usable(
     dataset: Dataset, source: Source, wanted: Sequence[str] | None, *, strict: bool = True
 ) -> Dataset:
     _raise_fatal(dataset.problems)
+    dataset = replace(dataset, white_level=white_level_of(s.path for s in dataset.samples if s.deep))
     if not wanted:
         return dataset
     dataset = _named(dataset, source, wanted)

@@ -2,16 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from growdet.data.dataset import Problem
+from growdet.data.dataset import Problem, Sample
 from growdet.data.formats.locating import IMAGE_FOLDERS, LABEL_FOLDERS, ImageIndex, child, children
 from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json
 from growdet.data.formats.source import WHOLE, Entry, Row, Source, split_role
-from growdet.structures import Kind
+from growdet.structures import Boxes, Kind
+
+SPLITS_KEY = "growdet_splits"  # growdet writes every split to one file, and lists each one's image ids here
 
 
 def find_coco_files(folder: Path) -> list[Path]:
@@ -27,13 +30,8 @@ def find_coco_files(folder: Path) -> list[Path]:
 
 def _is_coco(file: Path) -> bool:
     text = peek(file)
-    return b'"shapes"' not in text and (
-        b'"file_name"' in text
-        or (b'"category_id"' in text
-        and b'"images"' in text)
-        or (b'"annotations"' in text
-        and b'"categories"' in text)
-    )
+    keys = sum(key in text for key in (b'"images"', b'"annotations"', b'"categories"', b'"file_name"'))
+    return keys >= 2 and b'"shapes"' not in text
 
 
 def _split_name(file: Path) -> str:
@@ -53,11 +51,10 @@ class Coco(Source):
         }
         self.files, self.image_root = files_by_split, images
         self._documents: dict[Path, dict[str, Any]] = {}
-        # growdet's own output keeps every split in one file, and lists each one's images.
         self.members: dict[str, set[str]] = {}
-        if len(files) == 1 and b'"growdet_splits"' in peek(files[0]):
-            with expecting("growdet_splits to list image ids", files[0]):
-                listed = self._document(files[0])["growdet_splits"]
+        if len(files) == 1 and SPLITS_KEY.encode() in peek(files[0]):
+            with expecting(f"{SPLITS_KEY} to list image ids", files[0]):
+                listed = self._document(files[0])[SPLITS_KEY]
                 self.members = {name: set(map(str, ids)) for name, ids in listed.items()}
             self.files = dict.fromkeys(self.members, files[0]) or self.files
         self.splits = list(self.files)
@@ -91,19 +88,21 @@ class Coco(Source):
 
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
         file = self.files[split]
-        rows, index, seen = self._rows(file, problems), self._index(split), set()
+        rows, seen, listed = self._rows(file, problems), set(), []
         for position, image in enumerate(self._document(file)["images"], 1):
             with noting(problems), expecting(f"image {position} to have an id and a file_name", file):
-                key = str(image["id"])
-                if key in seen:
+                image_id = _identifier(image["id"])
+                if (key := str(image_id)) in seen:
                     raise FileFault(file, f"two images have the id {key}", "give each its own id")
                 seen.add(key)
-                size = float(image.get("width") or 0), float(image.get("height") or 0)
-                if self.members and key not in self.members[split]:
-                    continue
-                if path := index.one(image.get("file_name") or image["coco_url"], file, problems):
-                    found = None if image.get("unlabelled") is True else rows.get(key, [])
-                    yield Entry(path, str(file), found, size, image_id=image["id"])
+                if not self.members or key in self.members[split]:
+                    size = float(image.get("width") or 0), float(image.get("height") or 0)
+                    found = rows.get(key, None if image.get("unlabelled") is True else [])
+                    listed.append((str(image.get("file_name") or image["coco_url"]), found, size, image_id))
+        paths = self._index(split).match((name for name, *_ in listed), file, problems)
+        for name, found, size, image_id in listed:
+            if name in paths:
+                yield Entry(paths[name], str(file), found, size, image_id=image_id)
         for key in sorted(rows.keys() - seen):
             message = f"{len(rows[key])} annotation(s) of the unlisted image id {key} were dropped"
             problems.append(Problem("missing_image", str(file), message, "add the image to 'images'"))
@@ -124,7 +123,7 @@ class Coco(Source):
         with expecting("each category to have an id and a name", file):
             names: dict[str, str] = {}
             for category in self._document(file)["categories"]:
-                key, name = str(category["id"]), str(category["name"]).strip()
+                key, name = str(_identifier(category["id"])), str(category["name"]).strip()
                 if names.setdefault(key, name) != name:
                     raise FileFault(file, f"two categories have the id {key}", "give each its own id")
             return names
@@ -137,29 +136,40 @@ class Coco(Source):
         rows: dict[str, list[Row]] = defaultdict(list)
         for position, found in enumerate(self._document(file)["annotations"], 1):
             with noting(problems), expecting(f"annotation {position} to have an image_id and a bbox", file):
-                name = names.get(str(found["category_id"]))
+                name = names.get(str(_identifier(found["category_id"])))
                 if name is None:
                     message = f"annotation {position} has the unlisted category_id {found['category_id']}"
                     raise FileFault(file, message, "add it to 'categories'")
                 x, y, width, height = map(float, found["bbox"])
-                rows[str(found["image_id"])].append((name, x, y, x + width, y + height, _kind(found), None))
+                rows[str(_identifier(found["image_id"]))].append(
+                    (name, x, y, x + width, y + height, _kind(found), None)
+                )
         return rows
 
     def _index(self, split: str) -> ImageIndex:
         if self.image_root:
-            return ImageIndex([self.image_root / split, self.image_root])
+            return ImageIndex([self.image_root / split], [self.image_root])
         here = self.files[split].parent
         root = here.parent if here.name.lower() in LABEL_FOLDERS else here
         tops = [*filter(None, [child(root, (*IMAGE_FOLDERS, "data"))]), root]
         role = split_role(split) or split
         own = [path for top in tops for path in children(top) if (split_role(path.name) or path.name) == role]
-        return ImageIndex([*sorted(own, key=lambda path: path.name != split), *tops])
+        return ImageIndex(sorted(own, key=lambda path: path.name != split), tops)
+
+
+def _identifier(value: object) -> int | str:
+    """Tables turn ids into floats, and 7.0 must still meet 7."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, int | str):
+        raise TypeError("an id is a whole number or text")
+    return value
 
 
 def _kind(annotation: dict[str, Any]) -> Kind:
-    if int(annotation.get("iscrowd") or 0):
-        return Kind.DIFFICULT if annotation.get("difficult") else Kind.CROWD
-    return Kind.OBJECT
+    if annotation.get("difficult") in (1, "1"):
+        return Kind.DIFFICULT
+    return Kind.CROWD if int(annotation.get("iscrowd") or 0) else Kind.OBJECT
 
 
 def _without_masks(item: dict[str, Any]) -> dict[str, Any]:
@@ -170,3 +180,34 @@ def _without_masks(item: dict[str, Any]) -> dict[str, Any]:
             xs, ys = ([float(v) for part in outline for v in part[axis::2]] for axis in (0, 1))
             item["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
     return item
+
+
+def number_images(samples: Sequence[Sample]) -> list[int | str]:
+    """The images' own ids if each has a different one, or else 1, 2, 3 and so on."""
+    own = [sample.image_id for sample in samples if sample.image_id is not None]
+    return own if len(set(map(str, own))) == len(samples) else list(range(1, len(samples) + 1))
+
+
+def number_classes(classes: Sequence[str], given: Mapping[str, int]) -> list[int]:
+    """Each class's given id, if those all differ. The other classes get the next free ones."""
+    given = given if len(set(given.values())) == len(given) else {}
+    free = count(max(given.values(), default=0) + 1)
+    return [given[name] if name in given else next(free) for name in classes]
+
+
+def annotations(
+    boxes: Boxes, image_id: int | str, category_ids: Sequence[int], scored: bool
+) -> Iterator[dict[str, Any]]:
+    """A difficult object is written as a crowd too, since that is how COCO's metric ignores a box."""
+    fields = boxes.xyxy.tolist(), boxes.labels.tolist(), boxes.scores.tolist(), boxes.kinds.tolist()
+    for (x1, y1, x2, y2), label, score, kind in zip(*fields, strict=True):
+        yield {
+            "image_id": image_id,
+            "category_id": category_ids[label],
+            "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
+            "area": round((x2 - x1) * (y2 - y1), 3),
+            "segmentation": [],
+            "iscrowd": int(kind in (Kind.CROWD, Kind.DIFFICULT)),
+            **({"difficult": 1} if kind == Kind.DIFFICULT else {}),
+            **({"score": round(score, 5)} if scored else {}),
+        }

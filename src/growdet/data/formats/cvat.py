@@ -37,7 +37,8 @@ class Cvat(Source):
         return [entry.image for entry in self.entries(split, [])]
 
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
-        index = ImageIndex([self.folder / split, self.folder])
+        names = (image.get("name", "") for image, _ in self.frames[split])
+        paths = ImageIndex([self.folder / split], [self.folder]).match(names, self.file, problems)
         for image, shapes in self.frames[split]:
             rows: list[Row] = []
             for shape in shapes:
@@ -51,7 +52,7 @@ class Cvat(Source):
                         problems.append(not_a_box(self.file, shape.tag, shape.line))
             with noting(problems), expecting("an image with a name and a size", self.file, image.line):
                 size = float(image.get("width") or 0), float(image.get("height") or 0)
-                if path := index.one(image.attrib["name"], self.file, problems, image.line):
+                if path := paths.get(image.attrib["name"]):
                     yield Entry(path, str(self.file), rows, size)
 
     def _video_frames(self, tracks: list[Node]) -> list[tuple[Node, list[Node]]]:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from growdet.data.dataset import Problem
-from growdet.data.formats.parsing import expecting, noting, read_json
+from growdet.data.formats.parsing import MAX_LIST_BYTES, expecting, noting, read_json
 from growdet.data.formats.sidecars import Parsed, Sidecars
 from growdet.data.formats.source import Row, bounds, not_a_box
 from growdet.structures import Kind
@@ -15,7 +15,7 @@ class LabelMe(Sidecars):
     suffix = ".json"
 
     def parse(self, file: Path, problems: list[Problem]) -> Parsed | None:
-        document = read_json(file)
+        document = read_json(file, MAX_LIST_BYTES)
         if not isinstance(document, dict) or "shapes" not in document:
             return None
         with expecting("a list of shapes, an imagePath and a size", file):

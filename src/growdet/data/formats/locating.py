@@ -1,9 +1,10 @@
 """Finding the image that a label file means, though it was written on another computer."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from growdet.data.dataset import Problem
@@ -11,6 +12,7 @@ from growdet.data.images import IMAGE_SUFFIXES, find_images, is_hidden
 
 IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
 LABEL_FOLDERS = ("labels", "annotations", "label", "xmls", "xml")
+_LONGEST_TAIL = 16  # folders
 
 
 def children(folder: Path, *suffixes: str) -> list[Path]:
@@ -37,7 +39,7 @@ def places(name: str, roots: Sequence[Path]) -> list[Path]:
     """Where a path that may be stale could be: as written, then ever shorter tails of it under each root."""
     path = portable(name)
     parts = [part for part in path.parts if part not in ("/", "..")]
-    tails = [Path(*parts[start:]) for start in range(len(parts))]
+    tails = [Path(*parts[start:]) for start in range(len(parts))[-_LONGEST_TAIL:]]
     found = [root / tail for tail in (path, *tails) for root in roots]
     if path.parts[:1] == ("..",):  # Roboflow writes ../train for a train beside the file
         found.insert(0, roots[0].joinpath(*parts))
@@ -54,16 +56,21 @@ def shared_stem(label: Path | str, images: Iterable[Path]) -> Problem:
     return Problem("same_stem", str(label), f"could mean {names}", "rename or remove one", fatal=True)
 
 
-def missing_image(file: Path | str, name: str, folders: Iterable[Path], line: int | None = None) -> Problem:
+def missing_image(file: Path | str, name: str, folders: Iterable[Path]) -> Problem:
     message = f"image {name} is not in {' or '.join(map(str, folders))}; skipped"
-    return Problem("missing_image", str(file), message, "pass --images DIR if it lies elsewhere", line)
+    return Problem("missing_image", str(file), message, "pass --images DIR if it lies elsewhere")
+
+
+def _shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    return len(list(takewhile(bool, map(str.__eq__, reversed(first), reversed(second)))))
 
 
 class ImageIndex:
-    """The images under some folders, best folder first."""
+    """The images under some folders, best folder first. In `anchors`, only an exact path counts."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.folders = [folder for folder in dict.fromkeys(folders) if folder.is_dir()] or list(folders)
+    def __init__(self, folders: Sequence[Path], anchors: Sequence[Path] = ()) -> None:
+        self.folders = list(filter(exists, dict.fromkeys(folders))) or list(anchors or folders)
+        self.anchors = anchors
         self._stems: dict[Path, dict[str, list[Path]]] = {}
 
     @cached_property
@@ -78,14 +85,14 @@ class ImageIndex:
                 if len(found) == 1:
                     return found
                 exact = [path for path in found if path.parent == folder.joinpath(*parts[:-1])]
-                fits = [len(os.path.commonprefix([p.parts[-2::-1], parts[-2::-1]])) for p in found]
+                fits = [_shared_tail(path.parts[:-1], parts[:-1]) for path in found]
                 return exact or [path for path, fit in zip(found, fits, strict=True) if fit == max(fits)]
         return []
 
     def existing(self, name: str) -> list[Path]:
         """The image at exactly this path under one of the folders, if there is one."""
         path = portable(name)
-        for folder in self.folders:
+        for folder in (*self.folders, *self.anchors):
             if path.suffix.lower() in IMAGE_SUFFIXES and exists(place := folder / path):
                 return [Path(os.path.normpath(place)) if ".." in name else place]
         return []
@@ -98,12 +105,19 @@ class ImageIndex:
         found = self.by_stem(str(path).removesuffix(path.suffix))
         return [image for image in found if image.name == path.name] or found or self.by_stem(name)
 
-    def one(self, name: str, file: Path, problems: list[Problem], line: int | None = None) -> Path | None:
-        found = self.by_name(name)
-        if len(found) == 1:
-            return found[0]
-        problems.append(shared_stem(file, found) if found else missing_image(file, name, self.folders, line))
-        return None
+    def match(self, names: Iterable[str], file: Path, problems: list[Problem]) -> dict[str, Path]:
+        """The image of each name that has one. No image goes to two names, unless both are its exact path."""
+        found = {name: self.by_name(name) for name in names}
+        claims = Counter(images[0] for images in found.values() if len(images) == 1)
+        matched = {}
+        for name, images in found.items():
+            if len(images) > 1:
+                problems.append(shared_stem(file, images))
+            elif images and (claims[images[0]] == 1 or self.existing(name)):
+                matched[name] = images[0]
+            else:
+                problems.append(missing_image(file, name, self.folders))
+        return matched
 
     def _stems_in(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._stems:

@@ -15,7 +15,10 @@ from growdet.data.dataset import Problem
 from growdet.errors import DataError
 
 MAX_LABEL_BYTES = 2**30  # COCO's own training file is 448 MiB
-MAX_YAML_BYTES = 2**21
+MAX_LIST_BYTES = 2**28  # a list of images, or a LabelMe file with its image inside
+MAX_SIDECAR_BYTES = 2**24  # the labels of one image
+MAX_YAML_BYTES = 2**20
+MAX_ALIASES = 100
 MAX_NESTING = 100
 
 
@@ -39,7 +42,7 @@ class Node(Element):
         return [child for child in self if child.tag == tag and isinstance(child, Node)]
 
 
-def read_bytes(path: Path | str, limit: int = MAX_LABEL_BYTES) -> bytes:
+def read_bytes(path: Path | str, limit: int) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - no Path is made for each of many files
             size = os.fstat(file.fileno()).st_size
@@ -50,7 +53,7 @@ def read_bytes(path: Path | str, limit: int = MAX_LABEL_BYTES) -> bytes:
         raise FileFault(path, f"cannot be read ({error.strerror})", "check the path") from error
 
 
-def read_text(path: Path | str, limit: int = MAX_LABEL_BYTES) -> str:
+def read_text(path: Path | str, limit: int) -> str:
     try:
         return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -59,12 +62,12 @@ def read_text(path: Path | str, limit: int = MAX_LABEL_BYTES) -> str:
 
 def read_lines(path: Path) -> list[str]:
     """The lines that are not blank, stripped."""
-    return [text for line in read_text(path).splitlines() if (text := line.strip())]
+    return [text for line in read_text(path, MAX_LIST_BYTES).splitlines() if (text := line.strip())]
 
 
-def read_json(path: Path, **options: Any) -> Any:
+def read_json(path: Path, limit: int = MAX_LABEL_BYTES, **options: Any) -> Any:
     try:
-        return json.loads(read_bytes(path), **options)
+        return json.loads(read_bytes(path, limit), **options)
     except RecursionError as error:
         raise FileFault(path, "nested too deeply", "export it again") from error
     except ValueError as error:
@@ -76,18 +79,20 @@ def read_yaml(path: Path) -> Any:
     """Every scalar stays text, so `no` and `007` are names. An alias is a reference and is never expanded."""
     text = read_text(path, MAX_YAML_BYTES)
     try:
-        depth = 0
+        depth = aliases = 0
         for event in yaml.parse(text, yaml.BaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise FileFault(path, f"nested more than {MAX_NESTING} deep", "write it more plainly")
+            aliases += isinstance(event, yaml.AliasEvent)
+            if depth > MAX_NESTING or aliases > MAX_ALIASES:
+                message = f"is nested more than {MAX_NESTING} deep or has more than {MAX_ALIASES} aliases"
+                raise FileFault(path, message, "write it more plainly")
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, ValueError) as error:
         mark, reason = getattr(error, "problem_mark", None), getattr(error, "problem", "a bad character")
         raise FileFault(path, f"not valid YAML ({reason})", "mend it", mark and mark.line + 1) from error
 
 
-def read_xml(path: Path | str) -> Node:
+def read_xml(path: Path, limit: int = MAX_LABEL_BYTES) -> Node:
     builder = TreeBuilder(element_factory=Node)
     parser = expat.ParserCreate()
     depth = 0
@@ -105,14 +110,15 @@ def read_xml(path: Path | str) -> Node:
         depth -= 1
         builder.end(tag)
 
-    def refuse_entity(*_: object) -> None:
-        raise FileFault(path, "declares XML entities", "remove its DOCTYPE", parser.CurrentLineNumber)
+    def refuse_definitions(name: str, system: object, public: object, has_definitions: bool) -> None:
+        if has_definitions:
+            raise FileFault(path, "defines XML entities", "remove its DOCTYPE", parser.CurrentLineNumber)
 
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, refuse_entity
+    parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = builder.data, refuse_definitions
     try:
-        parser.Parse(read_bytes(path), True)
+        parser.Parse(read_bytes(path, limit), True)
     except (expat.ExpatError, ValueError, LookupError) as error:
         line = getattr(error, "lineno", None)
         raise FileFault(path, f"not valid XML ({error})", "mend it and save it as UTF-8", line) from error

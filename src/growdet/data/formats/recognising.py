@@ -76,10 +76,10 @@ def _from_folder(folder: Path, images: Path | None, wrappers: int = 0) -> Source
     if _is_voc_root(folder):
         return voc.from_root(folder, images)
     inner = children(folder)
-    if splits := [path for path in inner if split_role(path.name)]:
-        # "train" may also be one class among many, as in CIFAR.
-        if len(splits) * 3 >= len(inner) and any(map(_is_more_than_images, splits)):
-            return _from_splits(splits, images, wrappers)
+    splits = [path for path in inner if split_role(path.name)]
+    # Among many folders, or with nothing but images in it, "train" is a class.
+    if len(splits) * 3 >= len(inner) and any(map(_is_more_than_images, splits)):
+        return _from_splits(splits, images, wrappers)
     if len(inner) == 1 and wrappers < _MAX_WRAPPERS and _is_wrapper(folder, inner[0]):
         return _from_folder(inner[0], images, wrappers + 1)
     return _by_label_files(folder, images)

@@ -1,5 +1,6 @@
 """What VOC and LabelMe share: a label file for each image, paired by stem or by the name inside it."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -50,6 +51,7 @@ class Sidecars(Source):
             if len(found) != 1 and name:
                 named = [image for image in found if image.name == portable(name).name]
                 found = named or found or ImageIndex([file.parent]).existing(name) or self.index.by_name(name)
+            found = [image for image in found if not self._has_other_labels(image, stem, file)]
             taken.update(found)
             if len(found) == 1:
                 yield Entry(found[0], str(file), rows, size)
@@ -61,6 +63,16 @@ class Sidecars(Source):
             for image in self.index.images:
                 if image not in taken:
                     yield Entry(image, str(self.labels / f"{image.stem}{self.suffix}"), None)
+
+    def _has_other_labels(self, image: Path, stem: str, file: Path) -> bool:
+        """A copied label file still names the image of its original, and must not be given to it."""
+        below = str(image).removeprefix(f"{self.index.folders[0]}{os.sep}").removesuffix(image.suffix)
+        return (
+            below != stem
+            and not Path(below).is_absolute()
+            and (own := self._label_file(below)) != file
+            and exists(own)
+        )
 
     def _label_file(self, stem: str) -> Path:
         usual, upper = (self.labels / f"{stem}{suffix}" for suffix in (self.suffix, self.suffix.upper()))

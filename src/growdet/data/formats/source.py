@@ -9,6 +9,8 @@ from pathlib import Path
 from growdet.data.dataset import Problem
 
 Row = tuple[str, float, float, float, float, int, int | None]  # class name, x1, y1, x2, y2, Kind, line
+CLASS_LIST = "classes.txt"
+MODEL_LABELLED = "model-labelled by growdet"
 WHOLE = "all"  # the one split of a set that has no splits
 
 _ROLES = {"trainval": "trainval", "train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -16,7 +18,7 @@ _ROLES |= dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val")
 
 
 def split_role(name: str) -> str | None:
-    """ "trainval", "train", "val" or "test", however the name is spelt: Validation, val2017."""
+    """One of trainval, train, val and test, however the name is spelt: Validation, val2017."""
     return _ROLES.get(re.sub(r"[-_ ]?\d{4}$", "", name.lower()))
 
 

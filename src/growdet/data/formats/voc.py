@@ -3,17 +3,18 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 from growdet.data.dataset import Problem
 from growdet.data.formats.locating import child, children, image_folder_for
-from growdet.data.formats.parsing import expecting, noting, read_lines, read_xml
+from growdet.data.formats.parsing import MAX_SIDECAR_BYTES, expecting, noting, read_lines, read_xml
 from growdet.data.formats.sidecars import Parsed, Sidecars
-from growdet.data.formats.source import Row, split_role
+from growdet.data.formats.source import CLASS_LIST, MODEL_LABELLED, Row, split_role
 from growdet.data.images import IMAGE_SUFFIXES
-from growdet.structures import Kind
+from growdet.data.naming import plain_text
+from growdet.structures import Boxes, Kind
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-CLASS_LIST = "classes.txt"
 
 
 class Voc(Sidecars):
@@ -27,13 +28,13 @@ class Voc(Sidecars):
     def stems(self, split: str) -> Sequence[str]:
         if not self.lists:
             return super().stems(split)
-        # A class's own list marks each image 1, 0 (only difficult objects) or -1 (absent).
-        lines = [line for line in read_lines(self.lists[split]) if not re.search(r"\s-1$", line)]
-        stems = (line if self.index.by_stem(line) else _bare_stem(line) for line in lines)
-        return list(dict.fromkeys(stems))
+        stems = (
+            line if self.index.by_stem(line) else _bare_stem(line) for line in read_lines(self.lists[split])
+        )
+        return list(dict.fromkeys(filter(None, stems)))
 
     def parse(self, file: Path, problems: list[Problem]) -> Parsed | None:
-        root = read_xml(file)
+        root = read_xml(file, MAX_SIDECAR_BYTES)
         if root.tag != "annotation":
             return None
         rows: list[Row] = []
@@ -57,17 +58,16 @@ def from_root(root: Path, images: Path | None, listing: Path | None = None) -> V
     labels = child(root, ["annotations"]) or root / "Annotations"
     files = [listing] if listing else children(root / "ImageSets" / "Main", ".txt")
     # The development kit adds a list for each class and split, such as cat_train.txt.
-    stems = {file.stem for file in files}
-    lists = {
-        f.stem: f
-        for f in files
-        if not ((tail := f.stem.partition("_")[2].split("_")[-1]) in stems and split_role(tail))
-    }
+    usual = tuple(f"_{file.stem}" for file in files if split_role(file.stem))
+    lists = {file.stem: file for file in files if not file.stem.endswith(usual)}
     return Voc(labels, images or image_folder_for(labels), lists)
 
 
 def _bare_stem(line: str) -> str:
-    name = re.sub(r"\s+[01]$", "", line)
+    """Some lists give file names. A class's own list marks each image 1, 0 (difficult) or -1 (absent)."""
+    if re.search(r"\s-1$", line):
+        return ""
+    name = re.sub(r"\s[01]$", "", line).strip()
     stem, dot, suffix = name.rpartition(".")
     return stem if f"{dot}{suffix}".lower() in (*IMAGE_SUFFIXES, ".xml") else name
 
@@ -76,3 +76,28 @@ def _number(text: str, tag: str) -> float:
     if not text:
         raise KeyError(tag)
     return float(text)
+
+
+def label_xml(
+    image: str, size: tuple[int, int], boxes: Boxes, classes: Sequence[str], model_labelled: bool
+) -> str:
+    def tag(name: str, value: object) -> str:
+        return f"<{name}>{escape(plain_text(str(value)))}</{name}>"
+
+    lines = [
+        tag("filename", image),
+        f"<size>{tag('width', size[0])}{tag('height', size[1])}<depth>3</depth></size>",
+    ]
+    if model_labelled:
+        lines.append(f"<source>{tag('annotation', MODEL_LABELLED)}</source>")
+    for box, label, score, kind in zip(
+        boxes.xyxy.tolist(), boxes.labels, boxes.scores, boxes.kinds, strict=True
+    ):
+        corners = (tag(corner, f"{round(value, 3):.10g}") for corner, value in zip(CORNERS, box, strict=True))
+        marks = tag("difficult", int(kind in (Kind.CROWD, Kind.DIFFICULT)))
+        marks += tag("crowd", 1) if kind == Kind.CROWD else ""
+        marks += tag("score", f"{score:.5g}") if model_labelled else ""
+        lines.append(
+            f"<object>{tag('name', classes[label])}{marks}<bndbox>{''.join(corners)}</bndbox></object>"
+        )
+    return "<annotation>\n" + "".join(f"  {line}\n" for line in lines) + "</annotation>\n"

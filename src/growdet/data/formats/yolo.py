@@ -4,18 +4,40 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from growdet.data.dataset import Problem
-from growdet.data.formats.locating import IMAGE_FOLDERS, exists, missing_image, places, shared_stem
-from growdet.data.formats.parsing import FileFault, read_lines, read_text
-from growdet.data.formats.source import Entry, Row, Source
-from growdet.data.images import IMAGE_SUFFIXES, find_files, find_images
+from growdet.data.formats.locating import (
+    IMAGE_FOLDERS,
+    ImageIndex,
+    child,
+    exists,
+    missing_image,
+    places,
+    shared_stem,
+)
+from growdet.data.formats.parsing import (
+    MAX_SIDECAR_BYTES,
+    FileFault,
+    expecting,
+    read_json,
+    read_lines,
+    read_text,
+)
+from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds
+from growdet.data.images import find_files, find_images
 from growdet.errors import DataError
+from growdet.structures import Boxes, Kind
 
 MAX_CLASSES = 100_000
-NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
+KINDS_FILE = (
+    "ignored.json"  # YOLO cannot mark a crowd or a difficult object, so growdet lists their rows here
+)
+OTHER_SPLITS = "splits"  # the YAML key under which growdet puts splits other than train, val and test
+NAME_FILES = (CLASS_LIST, "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 _OTHER_FILES = {*NAME_FILES, "train.txt", "val.txt", "valid.txt", "test.txt"}
+_ROW_REMEDY = "write rows as 0 0.5 0.5 0.2 0.4"
 _LARGEST_SHARE = 2.0  # a box may overhang the image; past this, the values are not shares at all
 
 
@@ -73,9 +95,11 @@ class Yolo(Source):
         """Each image with the path of its label file, which need not exist."""
         place = self._locate(part)
         if not place.is_dir():
-            return _beside_or_apart(self._listed(place, problems))
+            return self._listed(place, problems)
         if self.image_root:
-            return _by_stem(self.image_root, _label_folder(place), whole=len(self.splits) == 1)
+            own = child(self.image_root, [place.name.lower(), place.parent.name.lower()])
+            whole = len(self.splits) == 1 or own is not None
+            return _by_stem(own or self.image_root, _label_folder(place), whole=whole)
         pairs = _beside_or_apart(find_images(place))
         paired = {label for _, label in pairs}
         for label in _label_files(_label_folder(place)):
@@ -83,37 +107,59 @@ class Yolo(Source):
                 problems.append(missing_image(label, f"{label.stem}.*", [place]))
         return pairs
 
-    def _listed(self, listing: Path, problems: list[Problem]) -> list[Path]:
+    def _listed(self, listing: Path, problems: list[Problem]) -> list[tuple[Path, str]]:
         roots = list(dict.fromkeys([listing.parent, *self.roots]))
+        names = read_lines(listing)
+        if self.image_root:  # exported without images: the list says only where the labels are
+            pairs = []
+            for name, image in ImageIndex([self.image_root]).match(names, listing, problems).items():
+                labels = [label for _, label in _beside_or_apart(places(name, roots))]
+                pairs.append((image, next(filter(exists, labels), labels[0])))
+            return pairs
         images = []
-        for name in read_lines(listing):
+        for name in names:
             direct = listing.parent / name
-            if image := direct if exists(direct) else next(filter(exists, places(name, roots)), None):
-                images.append(Path(os.path.normpath(image)))
+            if found := direct if exists(direct) else next(filter(exists, places(name, roots)), None):
+                images.append(Path(os.path.normpath(found)))
             else:
                 problems.append(missing_image(listing, name, roots))
-        return images
+        return _beside_or_apart(images)
 
     def _rows(self, file: str, problems: list[Problem]) -> list[Row]:
         try:
-            text = read_text(file)
+            text = read_text(file, MAX_SIDECAR_BYTES)
         except FileFault as fault:
             problems.append(fault.problem)
             return []
         rows: list[Row] = []
+        kinds = self._kinds.get(file, {})
+        commas = []
         for line, row in enumerate(text.splitlines(), 1):
-            fields = row.split()
-            if not fields or fields[0][0] == "#":
+            fields = row.partition("#")[0].split()
+            if not fields:
                 continue
-            if "," in row:
-                fields = _without_commas(row)
-                message = "commas read as decimal points or separators"
-                problems.append(Problem("commas", file, message, "write rows as 0 0.5 0.5 0.2 0.4", line))
             try:
-                rows.append((self._name(fields[0]), *self._box(fields[1:]), 0, line))
+                if "," in row:
+                    commas.append(line)
+                    fields = _without_commas(fields)
+                rows.append((self._name(fields[0]), *self._box(fields[1:]), kinds.get(row, 0), line))
             except _BadRow as fault:
                 problems.append(Problem("bad_label", file, fault.args[0], fault.args[1], line, fatal=True))
+        if commas:
+            message = f"commas in {len(commas)} row(s) were read as decimal points or separators"
+            problems.append(Problem("commas", file, message, _ROW_REMEDY, commas[0]))
         return rows
+
+    @cached_property
+    def _kinds(self) -> dict[str, dict[str, Kind]]:
+        """By label file and then by the row's text, so that a row edited since is an ordinary box."""
+        if not exists(file := self.roots[0] / KINDS_FILE):
+            return {}
+        with expecting("label files, each with rows marked crowd or difficult", file):
+            return {
+                str(file.parent / label): {row: Kind[kind.upper()] for row, kind in rows.items()}
+                for label, rows in read_json(file).items()
+            }
 
     def _name(self, field: str) -> str:
         count = len(self.names) or MAX_CLASSES
@@ -130,16 +176,14 @@ class Yolo(Source):
         try:
             values = list(map(float, fields))
         except ValueError as error:
-            raise _BadRow(str(error)[:80], "write rows as 0 0.5 0.5 0.2 0.4") from error
+            raise _BadRow(str(error)[:80], _ROW_REMEDY) from error
         count = len(values)
         if count in (4, 5, 4 + self.keypoints):  # a fifth value is a score
             del values[4:]
             x, y, width, height = values
             box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         elif count >= 6 and count % 2 == 0 and not self.keypoints:  # a polygon, or a turned box
-            xs, ys = values[::2], values[1::2]
-            flaw = 0 * sum(values)  # NaN if any value is, which min and max would hide
-            box = min(xs) + flaw, min(ys), max(xs), max(ys)
+            box = bounds(list(zip(values[::2], values[1::2], strict=True)))
             width, height = box[2] - box[0], box[3] - box[1]
         else:
             message = f"a row of {count + 1} fields is not a box (5 fields) or a polygon"
@@ -153,13 +197,14 @@ class _BadRow(Exception):
     """Holds a message and a remedy."""
 
 
-def _without_commas(row: str) -> list[str]:
-    words = row.split()
-    if len(words) >= 5 and all(re.fullmatch(r"[^,]+(,\d[^,]*)?", word) for word in words):
+def _without_commas(words: list[str]) -> list[str]:
+    if len(words) >= 5 and all(re.fullmatch(r"[^,.]+(,\d[^,.]*)?", word) for word in words):
         return [word.replace(",", ".") for word in words]
+    row = " ".join(words)
     fields = row.replace(",", " ").split()
-    # With no point in a long row, there is no telling the decimal commas from the separators.
-    return fields if len(fields) == 5 or "." in row else [fields[0] if fields else row, row.strip()]
+    if not fields or (len(fields) != 5 and "." not in row):
+        raise _BadRow("its decimal commas cannot be told from its separators", _ROW_REMEDY)
+    return fields
 
 
 def _label_folder(images: Path) -> Path:
@@ -168,10 +213,10 @@ def _label_folder(images: Path) -> Path:
     for index in reversed(range(len(parts))):
         if parts[index].lower() in IMAGE_FOLDERS:
             for name in ("labels", "Labels"):
-                if (root := Path(*parts[:index], name)).is_dir():
+                if exists(root := Path(*parts[:index], name)):
                     return root.joinpath(*parts[index + 1 :])
             break
-    return images / "labels" if (images / "labels").is_dir() else images
+    return images / "labels" if exists(images / "labels") else images
 
 
 def is_label_file(path: Path) -> bool:
@@ -200,9 +245,23 @@ def _by_stem(images: Path, labels: Path, *, whole: bool) -> list[tuple[Path, str
     for label in _label_files(labels):
         stems[label.stem].append(label)
     pairs = []
-    for image in find_files(images, IMAGE_SUFFIXES):
+    for image in find_images(images):
         found = stems[image.stem]
         mirrored = labels / image.relative_to(images).with_suffix(".txt")
         if found or whole:
             pairs.append((image, str(found[0] if len(found) == 1 else mirrored)))
     return pairs
+
+
+def label_rows(boxes: Boxes, width: int, height: int) -> list[str]:
+    rows = []
+    for label, (x1, y1, x2, y2) in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), strict=True):
+        shares = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
+        rows.append(" ".join([str(label), *(f"{share:.7f}" for share in shares)]))
+    return rows
+
+
+def marked_rows(rows: Sequence[str], boxes: Boxes) -> dict[str, str]:
+    """One label file's entry in KINDS_FILE."""
+    pairs = zip(rows, boxes.kinds.tolist(), strict=True)
+    return {row: Kind(kind).name.lower() for row, kind in pairs if kind in (Kind.CROWD, Kind.DIFFICULT)}

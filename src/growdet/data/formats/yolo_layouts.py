@@ -8,7 +8,7 @@ from typing import Any
 from growdet.data.formats.locating import IMAGE_FOLDERS, child, children, exists, image_folder_for, places
 from growdet.data.formats.parsing import FileFault, expecting, peek, read_lines, read_yaml
 from growdet.data.formats.source import WHOLE, split_role
-from growdet.data.formats.yolo import MAX_CLASSES, NAME_FILES, Yolo
+from growdet.data.formats.yolo import MAX_CLASSES, NAME_FILES, OTHER_SPLITS, Yolo
 from growdet.errors import DataError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -21,8 +21,10 @@ def from_yaml(file: Path, images: Path | None) -> Yolo:
     if base := _text(settings.get("path", ""), "path", file):
         roots = list(dict.fromkeys([*filter(exists, places(base, roots)), *roots]))
     parts = {}
-    for key, value in settings.items():
-        if split_role(key) and value not in ("", "null", "~", "None", []):
+    others = settings.get(OTHER_SPLITS)
+    usual = {key: value for key, value in settings.items() if split_role(key)}
+    for key, value in (usual | (others if isinstance(others, dict) else {})).items():
+        if value not in ("", "null", "~", "None", []):
             parts[key] = [_text(part, key, file) for part in (value if isinstance(value, list) else [value])]
     if not parts:
         raise FileFault(file, "names no images", "add a line such as train: images/train")
@@ -86,7 +88,7 @@ def find_yaml(folder: Path) -> Path | None:
 
 def names_images(file: Path) -> bool:
     """Whether a YAML file gives splits, and not only class names."""
-    return any(map(split_role, _settings(file)))
+    return any(split_role(key) or key == OTHER_SPLITS for key in _settings(file))
 
 
 def _settings(file: Path) -> dict[str, Any]:
