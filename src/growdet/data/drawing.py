@@ -49,6 +49,8 @@ def draw_boxes(
     for i in order:
         name = " ".join(classes[boxes.labels[i]].split())[:_LONGEST_NAME]
         text = f"{name} {boxes.scores[i]:.2f}" if scores else name
+        if not text:
+            continue
         tag_size = round(_font(font_size).getlength(text) + 0.7 * font_size), round(1.4 * font_size)
         x1, y1, x2, y2 = tag = _place_tag(corners[i], tag_size, canvas.size, taken)
         taken = np.vstack([taken, tag])

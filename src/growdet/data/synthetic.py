@@ -184,7 +184,7 @@ def _bench(rng: Generator, size: tuple[int, int]) -> Image.Image:
     surface = (_WOODS, _MATS, _SHEETS)[rng.integers(3)]
     grain = 0.05 * noise(5, height // 3 + 1) if surface is _WOODS else 0.012 * noise(width // 2, height // 2)
     shade = Image.fromarray((128 * (1 + 0.07 * noise(3, 3) + grain)).astype(np.uint8))
-    colour = rng.choice(surface) * rng.uniform(0.92, 1.08, 3)
+    colour = rng.choice(surface) * rng.uniform(0.98, 1.02, 3) * rng.uniform(0.85, 1.05)
     bench = shade.convert("RGB").point(np.outer(colour, np.arange(256) / 128).clip(0, 255).ravel().tolist())
     pen = ImageDraw.Draw(bench, "RGBA")
     pitch = max(4, int(min(size) * rng.uniform(0.08, 0.14)))
