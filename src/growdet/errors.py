@@ -20,6 +20,10 @@ class TrainingError(GrowdetError):
     """Training cannot start or go on."""
 
 
+class Interrupted(GrowdetError):
+    """Training was stopped on request. Its run folder holds a usable model, and can be resumed."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

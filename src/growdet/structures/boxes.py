@@ -37,7 +37,11 @@ class Boxes:
 
     @classmethod
     def of(
-        cls, xyxy: ArrayLike = (), labels: ArrayLike = 0, scores: ArrayLike = 1, kinds: ArrayLike = Kind.OBJECT
+        cls,
+        xyxy: ArrayLike = (),
+        labels: ArrayLike = 0,
+        scores: ArrayLike = 1,
+        kinds: ArrayLike = Kind.OBJECT,
     ) -> "Boxes":
         """Convert and copy the fields; a single value serves every box."""
         corners = np.array(xyxy, np.float32).reshape(-1, 4)

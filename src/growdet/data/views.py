@@ -1,0 +1,162 @@
+"""A view is images seen through affine maps. Resizing, letterboxing, tiles and mosaics are all views."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from growdet.data.dataset import Sample
+from growdet.data.images import read_image
+from growdet.structures import Affine, Boxes, Kind, Pixels, Target, box_area
+
+FILL = (114, 114, 114)
+LEAST_VISIBLE = 0.1  # of a box's area; with less in view it is neither object nor background
+
+Size = tuple[int, int]  # width, height
+Window = tuple[int, int, int, int]  # x1, y1, x2, y2
+
+
+def warp(image: Image.Image, size: Size, affine: Affine, window: Window, canvas: Image.Image) -> None:
+    """Paint the `window` of `canvas`. `affine` is for the image at `size`; it may have been decoded smaller."""
+    affine = Affine(size[0] / image.width, size[1] / image.height).then(affine)
+    x1, y1, x2, y2 = window
+    source = affine.inverse().map_boxes(np.array(window, float))[0].clip(0, image.size * 2)
+    part = image.resize((x2 - x1, y2 - y1), Image.Resampling.BILINEAR, box=tuple(source))
+    if affine.scale_x < 0:
+        part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    if affine.scale_y < 0:
+        part = part.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    canvas.paste(part, (x1, y1))
+
+
+def covered(size: Size, affine: Affine, within: Window) -> Window:
+    """The whole pixels of `within` that an image of `size` covers after `affine`."""
+    x1, y1, x2, y2 = affine.map_boxes(np.array([0.0, 0.0, *size]))[0].clip(within[:2] * 2, within[2:] * 2)
+    return math.ceil(x1 - 1e-3), math.ceil(y1 - 1e-3), math.floor(x2 + 1e-3), math.floor(y2 + 1e-3)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One image's part of a view."""
+
+    sample: Sample
+    affine: Affine  # from the image to the view
+    window: Window  # the view's pixels that it fills
+
+    def place(self, boxes: Boxes) -> tuple[Boxes, np.ndarray]:
+        """The image's `boxes` in the view, and the share of each that is in sight."""
+        moved = boxes.moved(self.affine)
+        cut = moved.clipped(self.window)
+        return cut, box_area(cut.xyxy) / box_area(moved.xyxy).clip(1e-9)
+
+
+Loader = Callable[[Piece], Image.Image]
+
+
+def loader(white_level: int | None = None) -> Loader:
+    """Reads a piece's image from disk, no larger than the piece needs."""
+
+    def load(piece: Piece) -> Image.Image:
+        sample, affine = piece.sample, piece.affine
+        needed = math.ceil(sample.width * abs(affine.scale_x)), math.ceil(sample.height * abs(affine.scale_y))
+        return read_image(sample.path, at_least=needed, white_level=white_level)
+
+    return load
+
+
+@dataclass(frozen=True)
+class View:
+    size: Size
+    pieces: tuple[Piece, ...]
+
+    @classmethod
+    def of(cls, size: Size, *placed: tuple[Sample, Affine, Window | None]) -> "View":
+        """Each sample goes through its affine and is cut to its window, which None leaves at the whole view."""
+        pieces = [
+            Piece(sample, affine, covered((sample.width, sample.height), affine, window or (0, 0, *size)))
+            for sample, affine, window in placed
+        ]
+        return cls(size, tuple(p for p in pieces if p.window[2] > p.window[0] and p.window[3] > p.window[1]))
+
+    def render(self, load: Loader) -> Pixels:
+        canvas = Image.new("RGB", self.size, FILL)
+        for piece in self.pieces:
+            warp(load(piece), (piece.sample.width, piece.sample.height), piece.affine, piece.window, canvas)
+        return np.array(canvas)
+
+    def target(self, lookup: Callable[[Sample], Target | None] = lambda sample: sample.target) -> Target:
+        """The labels of the pieces' images, or whatever else `lookup` says of them, moved into the view."""
+        parts = []
+        known: frozenset[int] | None = None
+        for piece in self.pieces:
+            target = lookup(piece.sample) or Target(Boxes.of(), known=frozenset())
+            boxes, visible = piece.place(target.boxes)
+            sliver = (visible < LEAST_VISIBLE) | (boxes.sizes.min(1) < 2)
+            kinds = np.where(sliver, np.int8(Kind.DIFFICULT), boxes.kinds)
+            parts.append(replace(boxes, kinds=kinds)[visible > 0])
+            if target.known is not None:
+                known = target.known if known is None else known & target.known
+        return Target(Boxes.join(parts), known)
+
+
+@dataclass(frozen=True)
+class InputRule:
+    """How a model wants its images. It is stored with the model.
+
+    "stretch" resizes to about `size` x `size` pixels of area, at the power of 4:3 nearest the image's shape.
+    "letterbox" scales the long side to `size`, and pads evenly with FILL.
+    """
+
+    size: int
+    fit: Literal["stretch", "letterbox"]
+    multiple: int  # of both sides
+    white_level: int | None = None  # of 16-bit images
+    tile: int | None = None  # images are cut into squares of this many of their own pixels
+
+    def frame(self, width: int, height: int) -> tuple[Size, Affine]:
+        """The network's input size for an image, and the map into it."""
+        if self.fit == "stretch":
+            # Few shapes, so that images can share a batch.
+            stretch = (4 / 3) ** (min(max(round(math.log(width / height, 4 / 3)), -8), 8) / 2)
+            across, down = (
+                max(2, round(self.size * factor / self.multiple)) * self.multiple
+                for factor in (stretch, 1 / stretch)
+            )
+            return (across, down), Affine(across / width, down / height)
+        inner = [max(1, round(side * self.size / max(width, height))) for side in (width, height)]
+        across, down = (math.ceil(side / self.multiple) * self.multiple for side in inner)
+        shift = (across - inner[0]) // 2, (down - inner[1]) // 2
+        return (across, down), Affine(inner[0] / width, inner[1] / height, *shift)
+
+    def prepare(self, image: Image.Image, size: Size | None = None) -> tuple[Pixels, Affine]:
+        """An image as the network takes it. `size` is its full size, if it was decoded smaller."""
+        size = size or image.size
+        frame, affine = self.frame(*size)
+        canvas = Image.new("RGB", frame, FILL)
+        warp(image, size, affine, covered(size, affine, (0, 0, *frame)), canvas)
+        return np.array(canvas), affine
+
+    def views(self, sample: Sample) -> list[View]:
+        """The sample just as prediction sees it: whole, or tile by tile."""
+        views = []
+        for x1, y1, x2, y2 in self.windows(sample.width, sample.height):
+            frame, affine = self.frame(x2 - x1, y2 - y1)
+            inner = covered((x2 - x1, y2 - y1), affine, (0, 0, *frame))
+            views.append(View.of(frame, (sample, Affine(shift_x=-x1, shift_y=-y1).then(affine), inner)))
+        return views
+
+    def windows(self, width: int, height: int) -> list[Window]:
+        """Tiles that overlap by a sixth or more, or the whole image if the rule has no tiles."""
+
+        def spans(length: int) -> list[tuple[int, int]]:
+            if self.tile is None or length <= self.tile * 1.1:
+                return [(0, length)]
+            count = math.ceil((length - self.tile) / (self.tile * 5 / 6)) + 1
+            return [
+                (int(start), int(start) + self.tile) for start in np.linspace(0, length - self.tile, count)
+            ]
+
+        return [(x1, y1, x2, y2) for y1, y2 in spans(height) for x1, x2 in spans(width)]

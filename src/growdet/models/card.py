@@ -1,0 +1,47 @@
+"""Everything about a model but its tensors. Model files and exports carry it as JSON."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from growdet.data.views import InputRule
+from growdet.errors import ModelError
+
+FORMAT_VERSION = 1
+KEY = "growdet"  # of the JSON in a file's metadata
+
+
+class Card(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    architecture: str  # a model name
+    options: dict[str, int] = {}  # what else it takes to build the network
+    backbone: str | None = None  # hub id and hash of a frozen backbone, which the file does not hold
+    classes: list[str]
+    input: InputRule
+    threshold: float = Field(0.25, ge=0, le=1)  # the default confidence
+    lineage: list[dict[str, Any]] = []  # the verbs that made it, oldest first
+
+    def but(self, **changes: Any) -> "Card":
+        return self.model_copy(update=changes)
+
+    def after(self, verb: str, **facts: Any) -> "Card":
+        return self.but(lineage=[*self.lineage, {"verb": verb, **facts}])
+
+    @classmethod
+    def parse(cls, text: str | None, source: object) -> "Card":
+        """`text` is the value at KEY in the metadata of `source`."""
+        if text is None:
+            raise ModelError(f"{source} is not a growdet model")
+        try:
+            fields = json.loads(text)
+            if fields["format_version"] > FORMAT_VERSION:
+                raise ModelError(
+                    f"{source} has format version {fields['format_version']}, and this growdet reads up to "
+                    f"{FORMAT_VERSION}: upgrade growdet"
+                )
+            return cls.model_validate(fields)
+        except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise ModelError(f"{source} is damaged: its header cannot be read") from error

@@ -1,0 +1,63 @@
+"""Where networks run and at what precision, chosen from what the machine has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from growdet.errors import GrowdetError
+from growdet.structures import Pixels
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Device:
+    torch_device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str | None = None, precision: str | None = None) -> "Device":
+        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        usable = [kind for kind, present in available.items() if present]
+        kind, _, index = (device or usable[0]).partition(":")
+        if kind not in usable or (
+            index and not (index.isdigit() and int(index) < max(1, torch.cuda.device_count()))
+        ):
+            raise GrowdetError(f"there is no device '{device}' here: choose from {', '.join(usable)}")
+        if precision is not None and precision not in PRECISIONS:
+            raise GrowdetError(f"unknown precision '{precision}': choose from {', '.join(PRECISIONS)}")
+        return cls(
+            torch.device(device or kind), precision or ("bfloat16" if _native_bfloat16(kind) else "float32")
+        )
+
+    @property
+    def kind(self) -> str:
+        return self.torch_device.type
+
+    def __str__(self) -> str:
+        return f"{self.torch_device}, {self.precision}"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.kind, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+    def maps(self, parts: Sequence[Tensor]) -> Tensor:
+        """Tensors of (H, W, C) -> (B, C, H, W) in this precision, laid out channels-last."""
+        return torch.stack(list(parts)).to(self.torch_device, PRECISIONS[self.precision]).permute(0, 3, 1, 2)
+
+    def images(self, pixels: Sequence[Tensor | Pixels]) -> Tensor:
+        """Images of (H, W, 3) uint8 -> (B, 3, H, W) float32 from 0 to 1, laid out channels-last."""
+        stacked = torch.stack([torch.as_tensor(image) for image in pixels])
+        return stacked.to(self.torch_device).permute(0, 3, 1, 2) / 255
+
+
+def _native_bfloat16(kind: str) -> bool:
+    """Emulated bfloat16 is several times slower than float32, so only real support counts."""
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        kind == "cpu"
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch.cpu._is_avx512_bf16_supported()
+    )

@@ -1,0 +1,34 @@
+"""Heads. Each offers forward, loss and decode."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from growdet.structures import Target
+
+
+class Candidates(NamedTuple):
+    """What one image may hold, before the threshold and NMS."""
+
+    boxes: Tensor  # (N, 4) pixels of the network's input
+    scores: Tensor  # (N, C) from 0 to 1
+
+
+class Head(nn.Module, ABC):
+    nms_iou = 0.7
+
+    @abstractmethod
+    def forward(self, levels: list[Tensor]) -> Any:
+        """Raw outputs for a batch, of a type that only this head's `loss` and `decode` need to know."""
+
+    @abstractmethod
+    def loss(self, outputs: Any, targets: Sequence[Target]) -> dict[str, Tensor]:
+        """Named terms that are summed as they are. Each is a mean, so batch size does not scale it."""
+
+    @abstractmethod
+    def decode(
+        self, outputs: Any, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
+    ) -> list[Candidates]:
+        """Candidates per image. Work may be saved on those under `conf` or past the best `limit`."""

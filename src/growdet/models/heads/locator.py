@@ -1,0 +1,103 @@
+"""The head of grow-s: it finds boxes with no regard to class, and a codebook then names them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+
+from growdet.models.blocks import Conv
+from growdet.models.codebook import Codebook, describe
+from growdet.models.heads import Candidates, Head
+from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
+from growdet.models.ops import best, suppress
+from growdet.structures import Target
+
+SAME_OBJECT_IOU = 0.65
+
+
+@dataclass(frozen=True)
+class LocatorOutputs:
+    points: PointOutputs  # its one class is objectness: "a thing like those that I was taught"
+    fit: Tensor  # (B, N) logit of how well the box fits, never taught on background and so open to any class
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """One image's distinct boxes, before they are named."""
+
+    boxes: Tensor  # (K, 4)
+    objectness: Tensor  # (K,)
+    fit: Tensor  # (K,)
+    descriptors: Tensor  # (K, D)
+
+
+def openness(objectness: Tensor, fit: Tensor) -> Tensor:
+    """Stands in for objectness with enrolled classes, which the locator may have met as background."""
+    return objectness**0.3 * fit**0.7
+
+
+class LocatorHead(Head):
+    nms_iou = 0.6
+
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], width: int = 64) -> None:
+        super().__init__()
+        self.strides = list(strides)
+        self.towers = nn.ModuleList(nn.Sequential(Conv(c, width, 3), Conv(width, width, 3)) for c in channels)
+        self.sides = nn.ModuleList(nn.Conv2d(width, 4 * BINS, 1) for _ in channels)
+        self.scores = nn.ModuleList(nn.Conv2d(width, 2, 1) for _ in channels)
+        with torch.no_grad():
+            for sides, scores, stride in zip(self.sides, self.scores, strides, strict=True):
+                # Small boxes and few objects at first, so that early steps go to learning.
+                sides.get_parameter("bias").copy_(-0.4 * torch.arange(BINS).repeat(4))
+                scores.get_parameter("bias").copy_(torch.tensor([math.log(5 * (stride / 336) ** 2), 0.0]))
+        self.codebook = Codebook()
+
+    def forward(self, levels: list[Tensor]) -> LocatorOutputs:
+        hidden = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
+        sides = [layer(level) for layer, level in zip(self.sides, hidden, strict=True)]
+        scores = [layer(level) for layer, level in zip(self.scores, hidden, strict=True)]
+        points = PointOutputs.of(sides, [level[:, :1] for level in scores], self.strides)
+        return LocatorOutputs(points, flatten_levels([level[:, 1:] for level in scores])[..., 0].float())
+
+    def loss(self, outputs: LocatorOutputs, targets: Sequence[Target]) -> dict[str, Tensor]:
+        positives = outputs.points.assign(targets)
+        fit = F.binary_cross_entropy_with_logits(
+            outputs.fit, positives.overlap, positives.presence, reduction="sum"
+        )
+        return point_loss(outputs.points, targets, positives, None) | {
+            "fit": fit / positives.presence.sum().clamp(min=1)
+        }
+
+    def propose(
+        self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
+    ) -> list[Proposals]:
+        """The boxes depend on the locator alone, so enrolling a class can never move one."""
+        proposals = []
+        for image, (logits, fit_logits) in enumerate(zip(outputs.points.logits, outputs.fit, strict=True)):
+            objectness, fit = logits[:, 0].sigmoid(), fit_logits.sigmoid()
+            points = best(objectness * fit, 1e-5, limit * 5)
+            boxes, objectness, fit = outputs.points.boxes_at(image, points), objectness[points], fit[points]
+            kept = suppress(boxes, objectness * fit, SAME_OBJECT_IOU)[:limit]
+            kept = kept[torch.maximum(objectness, openness(objectness, fit))[kept] > conf]
+            # Several points see each object, and their weighted mean is steadier than the best of them.
+            votes = objectness * fit * torch.exp(-((1 - box_iou(boxes[kept], boxes)) ** 2) / 0.05)
+            merged = votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-12)
+            proposals.append(
+                Proposals(merged, objectness[kept], fit[kept], describe(features[0][image], merged))
+            )
+        return proposals
+
+    def name(self, proposals: Proposals) -> Candidates:
+        trained = proposals.objectness[:, None]
+        enrolled = openness(proposals.objectness, proposals.fit)[:, None]
+        presence = torch.where(self.codebook.enrolled, enrolled, trained)
+        return Candidates(proposals.boxes, presence * self.codebook(proposals.descriptors))
+
+    def decode(
+        self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
+    ) -> list[Candidates]:
+        return [self.name(proposals) for proposals in self.propose(outputs, features, conf, limit)]

@@ -1,0 +1,86 @@
+"""YOLOv9's anchor-free outputs, their decoding and their loss. The locator shares them, with one class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from growdet.models.assigner import Assignment, BatchBoxes, assign, background_weights
+from growdet.models.ops import complete_iou
+from growdet.structures import Kind, Target
+
+BINS = 16  # a side's distance is a distribution over 0 to 15 strides
+CLASS_GAIN, BOX_GAIN, DFL_GAIN = 0.5, 7.5, 1.5
+
+
+def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
+    """Maps of (B, C, H, W) -> (B, N, C), ordered by level and then by row."""
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1)
+
+
+def decode_boxes(sides: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+    """(..., 4 * BINS) logits, (..., 2) points and (..., 1) strides -> (..., 4) boxes."""
+    odds = sides.float().unflatten(-1, (4, BINS)).softmax(-1)
+    reach = (odds * torch.arange(BINS, device=sides.device)).sum(-1) * strides
+    return torch.cat([points - reach[..., :2], points + reach[..., 2:]], -1)
+
+
+@dataclass(frozen=True)
+class PointOutputs:
+    sides: Tensor  # (B, N, 4 * BINS) logits of the left, top, right and bottom distances
+    logits: Tensor  # (B, N, C) float32
+    points: Tensor  # (N, 2) pixels
+    strides: Tensor  # (N, 1)
+
+    @classmethod
+    def of(cls, sides: Sequence[Tensor], logits: Sequence[Tensor], strides: Sequence[int]) -> "PointOutputs":
+        """From one map of each per level."""
+        cells = []
+        for level, stride in zip(sides, strides, strict=True):
+            axes = (torch.arange(size, device=level.device) + 0.5 for size in level.shape[2:])
+            y, x = torch.meshgrid(*axes, indexing="ij")
+            cells.append(torch.stack([x, y, torch.ones_like(x)], -1).flatten(0, 1) * stride)
+        grid = torch.cat(cells)
+        return cls(flatten_levels(sides), flatten_levels(logits).float(), grid[:, :2], grid[:, 2:])
+
+    def boxes_at(self, image: Tensor | int, point: Tensor) -> Tensor:
+        return decode_boxes(self.sides[image, point], self.points[point], self.strides[point])
+
+    @cached_property
+    def boxes(self) -> Tensor:
+        """(B, N, 4), without gradient."""
+        return decode_boxes(self.sides.detach(), self.points, self.strides)
+
+    def assign(self, targets: Sequence[Target]) -> Assignment:
+        objects = BatchBoxes.of(targets, [Kind.OBJECT, Kind.UNCERTAIN], self.points.device)
+        return assign(objects, self.points, self.boxes, self.logits, float(self.strides[0]))
+
+
+def point_loss(
+    outputs: PointOutputs, targets: Sequence[Target], positives: Assignment, classes: int | None
+) -> dict[str, Tensor]:
+    """Class, CIoU and distribution focal losses. `classes` is None for a class-agnostic score."""
+    image, point = positives.image, positives.point
+    wanted = torch.zeros_like(outputs.logits)
+    wanted[image, point, positives.labels] = positives.quality
+    weights = background_weights(targets, outputs.points, classes)
+    weights[image, point] = 1.0  # an object of one class is none of the others
+    # The floor keeps a batch with few objects from being dominated by its background.
+    total = positives.quality.sum().clamp(min=len(targets))
+    score = F.binary_cross_entropy_with_logits(outputs.logits, wanted, weights, reduction="sum")
+
+    share = positives.quality * positives.located / total
+    sides, centres, strides = outputs.sides[image, point], outputs.points[point], outputs.strides[point]
+    box = 1 - complete_iou(decode_boxes(sides, centres, strides), positives.xyxy)
+    reach = torch.cat([centres - positives.xyxy[:, :2], positives.xyxy[:, 2:] - centres], 1) / strides
+    bins = torch.arange(BINS, device=reach.device)
+    two_hot = (1 - (reach.clamp(0, BINS - 1.01)[..., None] - bins).abs()).clamp(min=0)
+    focal = -(two_hot * sides.float().unflatten(-1, (4, BINS)).log_softmax(-1)).sum(-1).mean(-1)
+    return {
+        "class": CLASS_GAIN * score / total,
+        "box": BOX_GAIN * (share * box).sum(),
+        "dfl": DFL_GAIN * (share * focal).sum(),
+    }

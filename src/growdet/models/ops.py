@@ -1,0 +1,37 @@
+"""Tensor operations on boxes that every head shares, among them the one path through NMS."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def complete_iou(first: Tensor, second: Tensor) -> Tensor:
+    """CIoU of paired boxes: (..., 4), (..., 4) -> (...)."""
+    (low1, high1), (low2, high2) = first.chunk(2, -1), second.chunk(2, -1)
+    size1, size2 = high1 - low1, high2 - low2
+    shared = (torch.minimum(high1, high2) - torch.maximum(low1, low2)).clamp(min=0)
+    overlap = shared[..., 0] * shared[..., 1]
+    iou = overlap / (size1[..., 0] * size1[..., 1] + size2[..., 0] * size2[..., 1] - overlap + 1e-7)
+    diagonal = (torch.maximum(high1, high2) - torch.minimum(low1, low2)).square().sum(-1) + 1e-7
+    distance = (low1 + high1 - low2 - high2).square().sum(-1) / 4
+    angle1, angle2 = (torch.atan(size[..., 0] / (size[..., 1] + 1e-7)) for size in (size1, size2))
+    shape = (angle1 - angle2).square() * (4 / math.pi**2)
+    return iou - distance / diagonal - shape * (shape / (1 - iou + shape + 1e-7)).detach()
+
+
+def suppress(boxes: Tensor, scores: Tensor, iou: float, labels: Tensor | None = None) -> Tensor:
+    """Indices of the boxes that survive NMS, best first. With `labels`, only boxes of one class compete."""
+    from torchvision.ops import nms  # importing torchvision takes a second, and `info` never needs it
+
+    if labels is not None:
+        # Classes are moved apart on a grid, which keeps coordinates small enough for float32.
+        cell = torch.stack([labels % 32, labels // 32], -1).repeat(1, 2)
+        boxes = boxes + cell * 4096.0
+    return nms(boxes, scores, iou)
+
+
+def best(scores: Tensor, above: Tensor | float, limit: Tensor | int) -> Tensor:
+    """Indices of at most `limit` scores over `above`, best first."""
+    passed = (scores > above).nonzero()[:, 0]
+    return passed[scores[passed].argsort(descending=True)[:limit]]

@@ -1,0 +1,70 @@
+"""Muon for convolution kernels and Adam for the rest, in one optimiser.
+
+Muon replaces a kernel's momentum by the nearest orthogonal matrix, so rare directions learn as fast as common
+ones. That matters most in runs of a few hundred steps.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """Five Newton-Schulz steps on (B, rows, columns), with Muon's published coefficients."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
+
+
+class Optimiser:
+    """Its state is a flat table of tensors, which is what a checkpoint stores."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], decay: float, dtype: torch.dtype) -> None:
+        self.parameters = list(parameters)
+        self.decay, self.dtype = decay, dtype
+        # Output layers with a few rows gain nothing from orthogonal rows.
+        shapes: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
+        self.others = []
+        for parameter in self.parameters:
+            is_kernel = parameter.ndim == 4 and len(parameter) >= 16
+            (shapes[parameter.shape] if is_kernel else self.others).append(parameter)
+        self.kernels = list(shapes.values())  # those of one shape are stepped as one batch
+        self.momenta = [
+            group[0].new_zeros(len(group), len(group[0]), group[0][0].numel()) for group in self.kernels
+        ]
+        self.means = [torch.zeros_like(parameter) for parameter in self.others]
+        self.squares = [torch.zeros_like(parameter) for parameter in self.others]
+        self.count = torch.zeros((), dtype=torch.int64)
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = self.count, *self.momenta, *self.means, *self.squares
+        return {str(index): tensor for index, tensor in enumerate(tensors)}
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """`rate` is Adam's. Kernels' steps are scaled to the size that Adam's would have."""
+        for group, momentum in zip(self.kernels, self.momenta, strict=True):
+            gradient = torch.stack([_gradient(kernel).flatten(1) for kernel in group])
+            momentum.lerp_(gradient, 0.1)
+            direction = _orthogonalise(gradient.lerp(momentum, 0.9).to(self.dtype)).float()
+            torch._foreach_mul_(list(group), 1 - rate * self.decay)
+            steps = list(direction.view(len(group), *group[0].shape))
+            torch._foreach_add_(list(group), steps, alpha=-rate * 0.2 * max(momentum.shape[1:]) ** 0.5)
+
+        count = int(self.count.add_(1))
+        gradients = [_gradient(parameter) for parameter in self.others]
+        torch._foreach_lerp_(self.means, gradients, 0.1)
+        torch._foreach_lerp_(self.squares, torch._foreach_mul(gradients, gradients), 0.01)
+        spread = torch._foreach_add(torch._foreach_sqrt(self.squares), 1e-8)
+        size = rate * (1 - 0.99**count) ** 0.5 / (1 - 0.9**count)
+        torch._foreach_addcdiv_(list(self.others), self.means, spread, -size)
+
+
+def _gradient(parameter: nn.Parameter) -> Tensor:
+    return torch.zeros_like(parameter) if parameter.grad is None else parameter.grad

@@ -1,0 +1,36 @@
+"""What the user asked of a run. None means "choose from the data"."""
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from growdet.errors import GrowdetError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    verb: str
+    data: str
+    val: str | None = None
+    unlabeled: list[str] = []
+    model: str | None = None
+    start: str | None = None  # --from
+    teacher: str | None = None
+    split: str | None = None
+    classes: list[str] | None = None
+    images: str | None = None
+    stored_frame: bool = False
+    minutes: float | None = Field(None, gt=0)
+    epochs: int | None = Field(None, gt=0)
+    imgsz: int | None = Field(None, ge=32, le=2048)
+    batch: int | None = Field(None, gt=0, le=4096)
+    memory: int = Field(20, ge=0)
+    pgi: bool = True
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    @classmethod
+    def checked(cls, **fields: object) -> "Settings":
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            faults = (f"--{fault['loc'][0]}: {fault['msg'].lower()}" for fault in error.errors())
+            raise GrowdetError("; ".join(faults)) from error
