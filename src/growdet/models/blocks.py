@@ -1,5 +1,7 @@
 """GELAN's building blocks (YOLOv9), and their exact fusion for inference."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -106,6 +108,37 @@ class AConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(F.avg_pool2d(x, 2, 1))
+
+
+class ADown(nn.Module):
+    """Halves the size: half of the channels by convolution, and half by pooling."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.strided = Conv(inputs // 2, outputs // 2, 3, 2)
+        self.pooled = Conv(inputs // 2, outputs // 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second = F.avg_pool2d(x, 2, 1).chunk(2, 1)
+        return torch.cat([self.strided(first), self.pooled(F.max_pool2d(second, 3, 2, 1))], 1)
+
+
+class CrossLinks(nn.Module):
+    """CBLinear and CBFuse: each level of one backbone feeds its own and every finer level of another."""
+
+    def __init__(self, inputs: Sequence[int], widths: Sequence[int]) -> None:
+        super().__init__()
+        self.widths = list(widths)
+        self.linears = nn.ModuleList(nn.Conv2d(c, sum(widths[: k + 1]), 1) for k, c in enumerate(inputs))
+
+    def forward(self, levels: Sequence[Tensor]) -> list[Tensor]:
+        """What to add at each level. Each of `levels` is half the size of the one before."""
+        sums = [self.linears[-1](levels[-1])]
+        # Nearest-neighbour doublings compose, so coarse slices are summed before they are enlarged.
+        for index in reversed(range(len(levels) - 1)):
+            finer = sums[0][:, : sum(self.widths[: index + 1])]
+            sums.insert(0, self.linears[index](levels[index]) + upsample(finer))
+        return [total[:, -width:] for total, width in zip(sums, self.widths, strict=True)]
 
 
 class SppElan(nn.Module):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from growdet.data.views import InputRule
 from growdet.errors import ModelError
+from growdet.models import yolov9
 from growdet.models.backbones import dino
 from growdet.models.card import Card
 from growdet.models.detector import Detector
@@ -30,6 +31,7 @@ def _grow(card: Card) -> Detector:
 # A name that ends in a colon takes any text after it.
 FAMILIES: dict[str, Family] = {
     "grow-s": Family(_grow, InputRule(392, "stretch", 2 * dino.PATCH), f"{dino.REPO}@{dino.SHA256}"),
+    **dict.fromkeys([*yolov9.SIZES, yolov9.TIMM], Family(yolov9.build, InputRule(640, "letterbox", 32))),
 }
 
 
