@@ -5,7 +5,7 @@ import io
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -81,6 +81,8 @@ def image_size(path: PathLike) -> tuple[int, int]:
 
 def inspect_image(path: PathLike) -> Header:
     """The header of an image that is not cut short. Only a file that lacks its usual ending is decoded."""
+    if plain := _plain_jpeg_header(path):
+        return plain
     with _opened(path) as (image, file):
         header = _header(image)
         ending = _ENDINGS.get(image.format or "", b"")
@@ -105,10 +107,9 @@ def white_level_of(paths: Iterable[Path]) -> int | None:
     return level
 
 
-def find_files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
-    """Files at any depth with one of these lower-case suffixes, sorted, without the hidden ones."""
+def walk_files(folder: Path, suffixes: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with its files that have one of these lower-case suffixes: sorted, and none hidden."""
     wanted = tuple(suffixes)
-    found: list[tuple[str, str]] = []
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -117,9 +118,13 @@ def find_files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not is_hidden(name))
-        found += [(parent, name) for name in names if name.lower().endswith(wanted) and not is_hidden(name)]
-    parents = {parent: Path(parent) for parent, _ in found}
-    return [parents[parent] / name for parent, name in sorted(found)]
+        yield parent, sorted(name for name in names if name.lower().endswith(wanted) and not is_hidden(name))
+
+
+def find_files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+    return [
+        file for parent, names in walk_files(folder, suffixes) for file in map(Path(parent).joinpath, names)
+    ]
 
 
 def find_images(folder: PathLike) -> list[Path]:
@@ -133,10 +138,28 @@ def is_hidden(name: str) -> bool:
 def content_hash(path: PathLike) -> str:
     """SHA-256 of the file's bytes."""
     try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            while block := file.read(2**16):
+                digest.update(block)
+        return digest.hexdigest()
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _plain_jpeg_header(path: PathLike) -> Header | None:
+    """A short cut for checking large sets: a whole JPEG with no EXIF block. Pillow judges all others."""
+    with suppress(OSError, ValueError, struct.error), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        start, at = file.read(4096), 2
+        while start.startswith(b"\xff\xd8"):
+            marker, length, bits, height, width = struct.unpack_from(">HHBHH", start, at)
+            if marker in (0xFFC0, 0xFFC2) and bits == 8 and 0 < width * height < 2**26:  # the frame header
+                file.seek(-2, os.SEEK_END)
+                return Header(width, height, 1, False) if file.read(2) == _JPEG_END else None
+            if marker not in (0xFFE0, 0xFFDB, 0xFFFE):  # JFIF, tables, a comment
+                break
+            at += 2 + length
+    return None
 
 
 @cache

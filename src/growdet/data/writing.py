@@ -55,7 +55,7 @@ def write_dataset(
     model_labelled: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Make the folder `out`, whole or not at all. `overwrite` replaces an earlier output, and nothing else."""
+    """Make the folder `out`, whole or not at all. `overwrite` replaces a folder that is only a data set."""
     writers = {"coco": _write_coco, "yolo": _write_yolo, "voc": _write_voc}
     if format not in writers:
         raise DataError(f"cannot write a data set as {format}: choose one of {', '.join(writers)}")

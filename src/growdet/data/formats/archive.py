@@ -8,7 +8,7 @@ from pathlib import Path
 
 from growdet.data.formats.locating import portable
 from growdet.data.formats.parsing import MAX_NESTING
-from growdet.data.images import content_hash
+from growdet.data.images import IMAGE_SUFFIXES, content_hash
 from growdet.errors import DataError
 from growdet.files import atomic, cache_folder
 
@@ -48,8 +48,14 @@ def _inside(member: zipfile.ZipInfo, file: Path) -> Path:
 
 
 def _is_whole(folder: Path, members: dict[Path, zipfile.ZipInfo]) -> bool:
+    def is_intact(path: Path, member: zipfile.ZipInfo) -> bool:
+        is_image = path.suffix.lower() in IMAGE_SUFFIXES  # too many bytes to read on every run
+        return path.stat().st_size == member.file_size and (
+            is_image or zlib.crc32(path.read_bytes()) == member.CRC
+        )
+
     try:
-        return folder.is_dir() and all((folder / p).stat().st_size == m.file_size for p, m in members.items())
+        return folder.is_dir() and all(is_intact(folder / path, member) for path, member in members.items())
     except OSError:
         return False
 

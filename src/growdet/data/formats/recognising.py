@@ -19,7 +19,7 @@ from growdet.data.formats.locating import (
 )
 from growdet.data.formats.parsing import peek
 from growdet.data.formats.source import Source, SplitFolders, split_role
-from growdet.data.formats.yolo import is_label_file
+from growdet.data.formats.yolo import label_files
 from growdet.data.images import IMAGE_SUFFIXES, find_files
 from growdet.errors import DataError
 from growdet.files import PathLike
@@ -100,7 +100,7 @@ def _by_label_files(folder: Path, images: Path | None) -> Source:
         top = folder if folder.name.lower() in IMAGE_FOLDERS else folder.parent
         if (apart := child(top.parent, LABEL_FOLDERS)) and (apart / folder.relative_to(top)).is_dir():
             labels = apart / folder.relative_to(top)
-    found = find_files(labels, (".xml", ".json", ".txt"))
+    found = find_files(labels, (".xml", ".json"))
     for reader, mark in ((voc.Voc, b"<annotation"), (LabelMe, b'"shapes"')):
         own = [file for file in found if file.name.lower().endswith(reader.suffix)]
         if any(mark in peek(file) for file in own[:5]):
@@ -108,7 +108,7 @@ def _by_label_files(folder: Path, images: Path | None) -> Source:
             if parts:
                 return SplitFolders({n: reader(p, images or image_folder_for(p)) for n, p in parts.items()})
             return reader(labels, images or image_folder_for(labels))
-    if not any(map(is_label_file, found)) and not child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS)):
+    if not any(label_files(labels)) and not child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS)):
         if not children(folder, *IMAGE_SUFFIXES) and (crops := Crops(folder)).members:
             return crops
         if not find_files(folder, IMAGE_SUFFIXES):

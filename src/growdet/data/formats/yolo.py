@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from math import isfinite
 from pathlib import Path
 
 from growdet.data.dataset import Problem
@@ -26,7 +27,7 @@ from growdet.data.formats.parsing import (
     read_text,
 )
 from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds
-from growdet.data.images import find_files, find_images
+from growdet.data.images import find_images, walk_files
 from growdet.errors import DataError
 from growdet.structures import Boxes, Kind
 
@@ -57,6 +58,7 @@ class Yolo(Source):
         self.parts, self.roots, self.names = parts, roots, names
         self.keypoints = keypoints  # how many values follow the box in a pose row
         self.image_root = images
+        self._names_by_id = {str(number): name for number, name in enumerate(names)}
         self.splits = list(parts)
 
     def classes(self, split: str) -> Sequence[str]:
@@ -102,9 +104,9 @@ class Yolo(Source):
             return _by_stem(own or self.image_root, _label_folder(place), whole=whole)
         pairs = _beside_or_apart(find_images(place))
         paired = {label for _, label in pairs}
-        for label in _label_files(_label_folder(place)):
-            if str(label) not in paired:
-                problems.append(missing_image(label, f"{label.stem}.*", [place]))
+        for label in label_files(_label_folder(place)):
+            if label not in paired:
+                problems.append(missing_image(label, f"{Path(label).stem}.*", [place]))
         return pairs
 
     def _listed(self, listing: Path, problems: list[Problem]) -> list[tuple[Path, str]]:
@@ -135,14 +137,18 @@ class Yolo(Source):
         kinds = self._kinds.get(file, {})
         commas = []
         for line, row in enumerate(text.splitlines(), 1):
-            fields = row.partition("#")[0].split()
+            if "#" in row:
+                row = row.partition("#")[0]
+            fields = row.split()
             if not fields:
                 continue
             try:
                 if "," in row:
                     commas.append(line)
                     fields = _without_commas(fields)
-                rows.append((self._name(fields[0]), *self._box(fields[1:]), kinds.get(row, 0), line))
+                name = self._names_by_id.get(fields[0]) or self._name(fields[0])
+                x1, y1, x2, y2 = self._box(fields)
+                rows.append((name, x1, y1, x2, y2, kinds.get(row, 0) if kinds else 0, line))
             except _BadRow as fault:
                 problems.append(Problem("bad_label", file, fault.args[0], fault.args[1], line, fatal=True))
         if commas:
@@ -174,13 +180,12 @@ class Yolo(Source):
 
     def _box(self, fields: list[str]) -> tuple[float, float, float, float]:
         try:
-            values = list(map(float, fields))
+            values = list(map(float, fields[1:]))
         except ValueError as error:
             raise _BadRow(str(error)[:80], _ROW_REMEDY) from error
         count = len(values)
         if count in (4, 5, 4 + self.keypoints):  # a fifth value is a score
-            del values[4:]
-            x, y, width, height = values
+            x, y, width, height = values[:4]
             box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         elif count >= 6 and count % 2 == 0 and not self.keypoints:  # a polygon, or a turned box
             box = bounds(list(zip(values[::2], values[1::2], strict=True)))
@@ -188,7 +193,7 @@ class Yolo(Source):
         else:
             message = f"a row of {count + 1} fields is not a box (5 fields) or a polygon"
             raise _BadRow(message, "if it holds keypoints, give their kpt_shape in the YAML")
-        if _LARGEST_SHARE < max(width, height) < float("inf"):
+        if (width > _LARGEST_SHARE or height > _LARGEST_SHARE) and isfinite(width + height):
             raise _BadRow("the values look like pixels", "divide them by the image's width and height")
         return box
 
@@ -219,13 +224,12 @@ def _label_folder(images: Path) -> Path:
     return images / "labels" if exists(images / "labels") else images
 
 
-def is_label_file(path: Path) -> bool:
-    name = path.name.lower()
-    return name.endswith(".txt") and name not in _OTHER_FILES and not name.startswith(("readme", "license"))
-
-
-def _label_files(folder: Path) -> list[Path]:
-    return list(filter(is_label_file, find_files(folder, [".txt"])))
+def label_files(folder: Path) -> Iterator[str]:
+    """The paths of the text files that may hold labels."""
+    for parent, names in walk_files(folder, [".txt"]):
+        for name in names:
+            if name not in _OTHER_FILES and not name.lower().startswith(("readme", "license")):
+                yield f"{parent}{os.sep}{name}"
 
 
 def _beside_or_apart(images: Sequence[Path]) -> list[tuple[Path, str]]:
@@ -242,7 +246,7 @@ def _beside_or_apart(images: Sequence[Path]) -> list[tuple[Path, str]]:
 def _by_stem(images: Path, labels: Path, *, whole: bool) -> list[tuple[Path, str]]:
     """Pair two trees. Unless the labels are the `whole` set, an image with none belongs to another split."""
     stems = defaultdict(list)
-    for label in _label_files(labels):
+    for label in map(Path, label_files(labels)):
         stems[label.stem].append(label)
     pairs = []
     for image in find_images(images):

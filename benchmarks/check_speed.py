@@ -1,0 +1,103 @@
+"""Time `check` on generated YOLO sets of 5,000 and 50,000 images, with ten boxes each.
+
+    python benchmarks/check_speed.py FOLDER [--peer-python PATH]
+
+The sets are made in FOLDER and reused. PATH is a Python with the ultralytics package, whose scan of the same
+sets is timed too. Each run is a process of its own, so times include start-up. Needs Linux or macOS.
+"""
+
+import argparse
+import io
+import os
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+SEED = 0
+BOXES = 10
+CLASSES = 20
+
+# Each prints the boxes that it found, and the seconds that it took after its imports.
+GROWDET = """
+import sys, time
+from growdet.data.checking import check_dataset
+start = time.perf_counter()
+print(check_dataset(sys.argv[1] + "/data.yaml").to_dict()["boxes"], time.perf_counter() - start)
+"""
+PEER = f"""
+import sys, time
+from ultralytics.data import YOLODataset
+start = time.perf_counter()
+data = {{"names": {{n: f"class{{n}}" for n in range({CLASSES})}}, "channels": 3}}
+sets = [YOLODataset(f"{{sys.argv[1]}}/images/{{split}}", data=data, augment=False) for split in ("train", "val")]
+print(sum(len(label["cls"]) for each in sets for label in each.labels), time.perf_counter() - start)
+"""
+
+
+def generate(folder: Path, count: int) -> None:
+    if (folder / "data.yaml").exists():
+        return
+    random = np.random.default_rng(SEED)
+    for kind in ("images/train", "images/val", "labels/train", "labels/val"):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        name = f"{'train' if number % 10 else 'val'}/{number:06d}"
+        Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8)).save(jpeg := io.BytesIO(), "JPEG")
+        (folder / f"images/{name}.jpg").write_bytes(jpeg.getvalue())
+        boxes = random.uniform([0.2, 0.2, 0.1, 0.1], [0.8, 0.8, 0.4, 0.4], (BOXES, 4)).tolist()
+        labels = random.integers(CLASSES, size=BOXES).tolist()
+        rows = (
+            f"{c} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for c, (x, y, w, h) in zip(labels, boxes, strict=True)
+        )
+        (folder / f"labels/{name}.txt").write_text("".join(rows))
+    names = ", ".join(f"class{number}" for number in range(CLASSES))
+    (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: [{names}]\n")
+
+
+def measure(tool: str, python: str, code: str, folder: Path, count: int) -> None:
+    for cache in folder.glob("labels/*.cache"):  # the peer's record of an earlier scan
+        cache.unlink()
+    environment = os.environ | {"YOLO_OFFLINE": "1", "YOLO_VERBOSE": "0", "YOLO_CONFIG_DIR": str(folder)}
+    start = time.perf_counter()
+    with subprocess.Popen([python, "-c", code, folder], stdout=subprocess.PIPE, env=environment) as process:
+        words = process.stdout.read().split() if process.stdout else []
+        _, status, usage = os.wait4(process.pid, 0)
+    wall = time.perf_counter() - start
+    if status or int(words[-2]) != count * BOXES:
+        sys.exit(f"{tool} did not find all {count * BOXES} boxes")
+    peak = usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+    cpu = usage.ru_utime + usage.ru_stime
+    print(
+        f"| {tool} | {count:,} | {cpu:.1f} | {wall:.1f} | {float(words[-1]):.1f} | {peak:.0f} |", flush=True
+    )
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--peer-python")
+    parser.add_argument("--images", type=int, default=50_000, help="the larger set; the other is a tenth")
+    options = parser.parse_args()
+    print(f"{cpu_name()}, {os.cpu_count()} cores, seed {SEED}\n")
+    print("| Tool | Images | CPU s | Wall s | Wall s after imports | Peak MiB |\n|---|---|---|---|---|---|")
+    for count in (options.images // 10, options.images):
+        folder = options.folder.resolve() / f"check-{count}"
+        generate(folder, count)
+        measure("growdet", sys.executable, GROWDET, folder, count)
+        if options.peer_python:
+            measure("ultralytics", options.peer_python, PEER, folder, count)
+
+
+if __name__ == "__main__":
+    main()
