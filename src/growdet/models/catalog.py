@@ -50,6 +50,7 @@ def build(card: Card) -> Detector:
     return family_of(card.architecture).build(card)
 
 
-def build_named(name: str, classes: Sequence[str]) -> Detector:
+def build_named(name: str, classes: Sequence[str], **options: int) -> Detector:
     family = family_of(name)
-    return build(Card(architecture=name, classes=list(classes), input=family.input, backbone=family.backbone))
+    card = Card(architecture=name, classes=list(classes), input=family.input, backbone=family.backbone)
+    return build(card.but(options=options))

@@ -1,11 +1,14 @@
 """The model that `train` starts from."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from growdet.errors import ModelError
-from growdet.models import catalog
+from growdet.models import catalog, published
+from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.detector import Detector
 from growdet.models.file import load_detector
+from growdet.models.heads.yolo import YoloHead
 from growdet.models.locating import locate
 
 SCRATCH = "scratch"
@@ -13,12 +16,36 @@ SCRATCH = "scratch"
 
 def starting_model(name: str | None, start: str | None, classes: Sequence[str]) -> Detector:
     """`name` is --model, and `start` is --from: a model, "scratch", or None for the best pretrained start."""
-    if start == SCRATCH:
-        return catalog.build_named(name or catalog.DEFAULT, classes)
     if name is not None:
         catalog.family_of(name)
-    model = load_detector(locate(start or "base"))
+    if start is None and name in published.SIZES.values():
+        return _with_classes(published.coco_model(name), classes)
+    if start == SCRATCH or (start is None and name not in (None, catalog.DEFAULT)):
+        model = catalog.build_named(name or catalog.DEFAULT, classes)
+        if isinstance(model.backbone, TimmBackbone):
+            model.backbone.load_pretrained()
+        return model
+    if start and start.lower().endswith(published.SUFFIXES):
+        model = published.import_weights(Path(start))
+    else:
+        model = load_detector(locate(start or "base"))
     if name not in (None, model.card.architecture):
         raise ModelError(f"{start} is a {model.card.architecture}, not a {name}: leave out --model or --from")
-    model.card = model.card.but(classes=list(classes))
+    return _with_classes(model, classes)
+
+
+def _with_classes(model: Detector, classes: Sequence[str]) -> Detector:
+    """Only the class layers change, and a class whose name the model knows keeps its row of them."""
+    before, model.card = model.card.classes, model.card.but(classes=list(classes))
+    if isinstance(model.head, YoloHead):
+        layers = catalog.build(model.card).get_submodule("head.class_layers")
+        kept = [row for row, name in enumerate(classes) if name in before]
+        rows = [before.index(classes[row]) for row in kept]
+        old = model.head.class_layers.state_dict()
+        for key, tensor in layers.state_dict().items():
+            if tensor.ndim:
+                tensor[kept] = old[key][rows]
+            else:
+                tensor.copy_(old[key])
+        model.head.add_module("class_layers", layers)
     return model

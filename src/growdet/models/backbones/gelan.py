@@ -50,7 +50,7 @@ class Gelan(nn.Module):
 
 
 class TwinGelan(nn.Module):
-    """Size e: one backbone feeds a second. Gives the second's three levels, then the first's, which PGI reads."""
+    """Size e: one backbone feeds a second. Gives three levels of the second, then of the first for PGI."""
 
     def __init__(self, shape: GelanShape) -> None:
         super().__init__()

@@ -45,7 +45,7 @@ class YoloHead(Head):
     def expect(self, density: Tensor, reach: float) -> None:
         """Start an untrained head at the data's averages, which would take it hundreds of steps to learn.
 
-        `density` (C,) is each class's share of points, and `reach` is half of a usual object's side in pixels.
+        `density` (C,) is each class's share of points, and `reach` half a usual object's side in pixels.
         """
         for sides, scores, stride in zip(self.box_layers, self.class_layers, STRIDES, strict=True):
             slope = math.log1p(stride / reach)  # of a geometric distribution with that mean

@@ -1,0 +1,195 @@
+"""The recipe for models that train end to end: new mosaics, mixtures and colours at every step."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from growdet.data.dataset import Dataset, Sample
+from growdet.data.decoded import DecodedImages
+from growdet.data.handedness import handed_classes
+from growdet.data.mosaic import Composer, usual_frame
+from growdet.data.views import InputRule, View
+from growdet.models.assigner import POINTS_PER_OBJECT
+from growdet.models.backbones.timm_model import TimmBackbone
+from growdet.models.detector import Detector
+from growdet.models.heads.yolo import STRIDES, YoloHead
+from growdet.models.yolov9 import build_pgi
+from growdet.structures import Boxes, Target
+from growdet.training.loop import Schedule
+from growdet.training.recipe import Batch, Feed, Recipe
+from growdet.training.run import Run
+from growdet.training.settings import Settings
+from growdet.training.sizing import choose_tile, image_side, small_object_side
+
+SIZES = range(256, 641, 32)  # the input sizes to choose from
+TILE_SIZE = 416
+OBJECT_PIXELS = 28  # the side that a smallish object should have in the input
+LEAST_VIEWS = 12_000  # the input is made smaller if the time would not allow this many
+SCRATCH_RATE, PRETRAINED_RATE = 6e-3, 1.5e-3
+
+# Augmentation only pays once images repeat, so it grows to full strength over this many epochs.
+FULL_STRENGTH_EPOCHS = 200
+MOST_JITTER, MOST_MIXUP = 0.5, 0.15
+MOSAIC_UNTIL = 0.9  # of the run
+HUE, SATURATION, VALUE = 0.015, 0.7, 0.4  # the largest changes; that of hue is in turns
+
+
+@dataclass(frozen=True)
+class MixedBatch(Batch):
+    """Some of its images are blended with a second view, whose labels count in full."""
+
+    partners: dict[int, View] = field(default_factory=dict)  # by position in the batch
+
+    def targets(
+        self, lookup: Callable[[Sample], Target | None] = lambda sample: sample.target
+    ) -> list[Target]:
+        return [
+            replace(view, pieces=view.pieces + self.partners[row].pieces).target(lookup)
+            if row in self.partners
+            else view.target(lookup)
+            for row, view in enumerate(self.views)
+        ]
+
+
+def recoloured(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+    """Random hue, saturation and value, as one 3 x 3 matrix per image. `images` is (B, 3, H, W)."""
+    hue, saturation, value = rng.uniform(-strength, strength, (3, len(images), 1, 1))
+    grey, quarter_turn = np.full((3, 3), 1 / 3), np.cross(np.eye(3), np.full(3, 3**-0.5))
+    angle = 2 * np.pi * HUE * hue
+    turned = np.cos(angle) * (np.eye(3) - grey) + np.sin(angle) * quarter_turn
+    matrices = images.new_tensor((1 + VALUE * value) * (grey + (1 + SATURATION * saturation) * turned))
+    pixels = images.permute(0, 2, 3, 1)
+    with torch.autocast(images.device.type, enabled=False):
+        return (pixels.flatten(1, 2) @ matrices).clamp_(0, 1).view(pixels.shape).permute(0, 3, 1, 2)
+
+
+class AugmentedFeed:
+    """Every image leads one view per epoch."""
+
+    def __init__(self, recipe: "AugmentedRecipe", samples: Sequence[Sample], stream: int) -> None:
+        self.recipe, self.samples, self.seed = recipe, samples, [recipe.run.seed, stream]
+        self.composer = Composer(samples, recipe.rule, usual_frame(samples, recipe.rule), recipe.may_mirror)
+        self.order = lru_cache(maxsize=1)(self._order)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([*self.seed, 0, epoch]).permutation(len(self.samples))
+
+    def __call__(self, step: int, progress: float) -> MixedBatch:
+        turn, count = self.recipe.run.turn(step), self.recipe.batch_size
+        rng = np.random.default_rng([*self.seed, 1, turn])
+        strength = min(1.0, turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS)
+        views, partners = [], {}
+        for row in range(count):
+            epoch, position = divmod(turn * count + row, len(self.samples))
+            sample = self.samples[self.order(epoch)[position]]
+            if progress >= MOSAIC_UNTIL:
+                views.append(self.composer.single(sample, rng))
+                continue
+            views.append(self.composer.mosaic(sample, MOST_JITTER * strength, rng))
+            if rng.random() < MOST_MIXUP * strength:
+                other = self.samples[rng.integers(len(self.samples))]
+                partners[row] = self.composer.mosaic(other, MOST_JITTER * strength, rng)
+        images = self.recipe.load(views).images
+        for row, partner in partners.items():
+            images[row].lerp_(self.recipe.load([partner]).images[0], rng.beta(32, 32))
+        return MixedBatch(views, recoloured(images, (1 + strength) / 2, rng), partners=partners)
+
+
+class AugmentedRecipe(Recipe):
+    def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
+        super().__init__(model, dataset, settings, run)
+        self.untrained = not model.card.lineage
+        self.batch_size = settings.batch or (8 if run.device.kind == "cpu" else 16)
+        rule = model.card.input
+        if settings.verb == "train" or settings.imgsz:
+            size, tile = run.decide("input size and tile", self._choose_input)
+            rule = replace(rule, size=size, tile=tile)
+        model.card = model.card.but(input=replace(rule, white_level=dataset.white_level or rule.white_level))
+        self.images = DecodedImages(self.rule)
+
+    @property
+    def rule(self) -> InputRule:
+        return self.model.card.input
+
+    def _choose_input(self) -> tuple[int, int | None]:
+        """As large as small objects need, if the images have the pixels and there is time to learn."""
+        asked = self.settings.imgsz
+        if tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1]):
+            return asked or TILE_SIZE, tile
+        if asked:
+            return asked, None
+        sides = [
+            OBJECT_PIXELS / small_object_side(self.dataset, relative=True),
+            1.25 * image_side(self.dataset),
+        ]
+        if (left := self.run.seconds_left()) is not None:
+            views = LEAST_VIEWS if self.untrained else LEAST_VIEWS / 4
+            sides.append(SIZES[0] * math.sqrt(left / views / self._seconds_a_view()))
+        return max((size for size in SIZES if size <= min(sides)), default=SIZES[0]), None
+
+    def _seconds_a_view(self) -> float:
+        """At the smallest size. Training takes about four times as long as the pass that is timed."""
+        pixels = torch.zeros(SIZES[0], SIZES[0], 3, dtype=torch.uint8)
+        images, times = self.run.device.images([pixels] * min(self.batch_size, 8)), []
+        for _ in range(2):
+            began = time.monotonic()
+            with torch.no_grad(), self.run.device.autocast():
+                self.model.eval()(images)[0].points.logits.cpu()
+            times.append(time.monotonic() - began)
+        return 4 * min(times) / len(images)
+
+    @cached_property
+    def handed(self) -> list[int]:
+        return self.run.decide(
+            "classes never mirrored", lambda: handed_classes(self.dataset, self.images.__getitem__)
+        )
+
+    def may_mirror(self, sample: Sample) -> bool:
+        """An image that is not fully labelled may hold any class."""
+        if sample.target is None or sample.target.known is not None:
+            return not self.handed
+        return set(self.handed).isdisjoint(sample.boxes.labels.tolist())
+
+    def start(self, share: float) -> Feed:
+        if self.untrained:
+            self._expect_the_averages(self.model.head)
+        if self.settings.pgi:
+            with torch.random.fork_rng([]):
+                torch.manual_seed(self.run.seed)
+                self.model.auxiliary = pgi = build_pgi(self.model)
+            self._expect_the_averages(pgi.head)
+            self.run.device.place(pgi)
+        return self.feed(self.dataset.labelled, share, stream=0)
+
+    def _expect_the_averages(self, head: torch.nn.Module) -> None:
+        assert isinstance(head, YoloHead)
+        samples = self.dataset.labelled
+        views = [view for sample in samples[:: len(samples) // 200 + 1] for view in self.rule.views(sample)]
+        objects = Boxes.join([view.target().boxes.objects for view in views])
+        if len(objects):
+            points = sum(view.size[0] * view.size[1] / stride**2 for view in views for stride in STRIDES)
+            counts = torch.from_numpy(objects.labels).bincount(minlength=len(self.model.card.classes)) + 1
+            # Positives are taught their overlap, which starts at about a third.
+            head.expect(counts * POINTS_PER_OBJECT / 3 / points, float(np.median(objects.sizes)) / 2)
+
+    def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
+        return AugmentedFeed(self, samples, stream)
+
+    def schedule(self, until: float) -> Schedule:
+        count, epochs = len(self.dataset.labelled), self.settings.epochs
+        if epochs is None and self.run.deadline is None:
+            # Small sets need more epochs than large ones, though fewer views in all.
+            epochs = max(30, round((1500 if self.untrained else 750) / math.sqrt(count)))
+        steps = math.ceil(epochs * count / self.batch_size) if epochs else math.inf
+        scratch = self.untrained and not isinstance(self.model.backbone, TimmBackbone)
+        return Schedule(SCRATCH_RATE if scratch else PRETRAINED_RATE, steps, until)
+
+    def load(self, views: list[View]) -> Batch:
+        pixels = [view.render(lambda piece: self.images[piece.sample]) for view in views]
+        return Batch(views, self.run.device.images(pixels))
