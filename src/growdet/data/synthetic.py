@@ -125,7 +125,7 @@ def draw_scene(
     light = rng.uniform(0, 2 * np.pi)
     away = np.array([np.cos(light), np.sin(light)], np.float32)  # the way that shadows fall
     boxes = Boxes.of()
-    for label in np.resize(rng.permutation(len(classes)), rng.integers(3, 8) if classes else 0):
+    for label in np.resize(rng.permutation(len(classes)), rng.integers(3, 8) if classes else 0).tolist():
         shape, share = _PARTS[classes[label]]
         part = _render(rng, shape(rng), max(8, int(share * min(size) * rng.uniform(0.7, 1.25))), away)
         corners = rng.integers(0, np.subtract(size, part.size) + 1, (30, 2))

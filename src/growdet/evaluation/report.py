@@ -3,10 +3,10 @@
 import base64
 import io
 import math
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import jinja2
@@ -124,7 +124,8 @@ def _data_url(image: Image.Image) -> str:
 
 def _short_names(samples: Sequence[Sample]) -> list[str]:
     """Paths without the folders that they all share."""
-    shared = len(os.path.commonprefix([sample.path.parent.parts for sample in samples]))
+    levels = zip(*(sample.path.parent.parts for sample in samples), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return ["/".join(sample.path.parts[shared:]) for sample in samples]
 
 
