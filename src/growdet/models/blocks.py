@@ -8,6 +8,14 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 
+def _join(*maps: Tensor) -> Tensor:
+    """Concatenate channels. Gradients come back as strided slices, which are quicker to copy than to use."""
+    for part in maps:
+        if part.requires_grad:
+            part.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+    return torch.cat(maps, 1)
+
+
 class Conv(nn.Module):
     """Convolution, batch norm and SiLU. An odd kernel is padded to keep the size."""
 
@@ -76,7 +84,7 @@ class RepNCSP(nn.Module):
         self.merge = Conv(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.merge(torch.cat([self.bottlenecks(self.deep(x)), self.bypass(x)], 1))
+        return self.merge(_join(self.bottlenecks(self.deep(x)), self.bypass(x)))
 
 
 class Elan(nn.Module):
@@ -94,9 +102,9 @@ class Elan(nn.Module):
         self.exit = Conv(2 * width, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        both = self.entry(x)
-        first = self.stage1(both[:, both.shape[1] // 2 :])
-        return self.exit(torch.cat([both, first, self.stage2(first)], 1))
+        kept, passed = self.entry(x).split(self.entry.conv.out_channels // 2, 1)
+        first = self.stage1(passed)
+        return self.exit(_join(kept, passed, first, self.stage2(first)))
 
 
 class AConv(nn.Module):

@@ -131,5 +131,8 @@ def import_weights(path: Path) -> Detector:
 def coco_model(name: str) -> Detector:
     """LibreYOLO's MIT-labelled COCO weights for one of SIZES."""
     stem = f"LibreYOLO9{name[-1]}"
-    path = fetch(f"LibreYOLO/{stem}", f"{stem}.pt", ", or train without them by adding --from scratch")
+    try:
+        path = fetch(f"LibreYOLO/{stem}", f"{stem}.pt")
+    except ModelError as error:
+        raise ModelError(f"{error}; or train without COCO weights by adding --from scratch") from error
     return import_weights(path)

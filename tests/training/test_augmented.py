@@ -1,0 +1,123 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from growdet.data import decoded
+from growdet.data.dataset import Dataset, Sample
+from growdet.evaluation.metrics import evaluate
+from growdet.methods.supervised import Supervised
+from growdet.models.device import Device
+from growdet.models.starting import starting_model
+from growdet.progress import SILENT
+from growdet.structures import Boxes, Target
+from growdet.training.augmented import recoloured
+from growdet.training.loop import Loop
+from growdet.training.recipes import recipe_for
+from growdet.training.run import Run
+from growdet.training.settings import Settings
+
+SHAPES = {
+    "west": [(0, 0.5), (1, 0), (1, 1)],
+    "east": [(1, 0.5), (0, 0), (0, 1)],
+    "north": [(0.5, 0), (0, 1), (1, 1)],
+    "block": [(0, 0), (1, 0), (1, 1), (0, 1)],
+}
+LATE = 5000  # a step at which augmentation has its full strength
+
+
+def drawn(folder, classes, count=24):
+    """White shapes on black, one an image."""
+    rng, samples = np.random.default_rng(0), []
+    for index in range(count):
+        label, low, size = index % len(classes), rng.integers(2, 40, 2), rng.integers(30, 50, 2)
+        image = Image.new("RGB", (128, 96))
+        corners = low + np.array(SHAPES[classes[label]]) * (size - 1)
+        ImageDraw.Draw(image).polygon(corners.flatten().tolist(), "white")
+        image.save(path := folder / f"{index}.png")
+        samples.append(Sample(path, 128, 96, Target(Boxes.of([*low, *(low + size)], label))))
+    return Dataset(list(classes), samples)
+
+
+def recipe_of(dataset, folder, **options):
+    run = Run(folder, Device.choose("cpu"), 0, SILENT, threading.Event(), time.monotonic(), None)
+    settings = Settings(**{"verb": "train", "data": "", "imgsz": 96, "batch": 8, "pgi": False} | options)
+    torch.manual_seed(0)
+    model = run.device.place(starting_model("yolov9-t", "scratch", dataset.classes))
+    return recipe_for(model, dataset, settings, run)
+
+
+def test_a_batch_follows_from_its_step_alone(tmp_path, monkeypatch):
+    dataset = drawn(tmp_path, ["block", "north"])
+    feed = recipe_of(dataset, tmp_path).start(1)
+    batches = [feed(step, 0.5).images for step in range(LATE, LATE + 4)]
+    monkeypatch.setattr(decoded, "MEMORY_BYTES", 0)
+    recipe = recipe_of(dataset, tmp_path)
+    assert recipe.start(1)(LATE + 3, 0.5).images.equal(batches[3])
+    assert not batches[2].equal(batches[3])
+    assert not recipe.feed(dataset.samples, 1, stream=1)(LATE + 3, 0.5).images.equal(batches[3])
+    assert not recipe.images.kept
+
+
+@pytest.mark.parametrize("progress", [0.5, 0.95])
+def test_boxes_follow_their_pixels_through_mosaic_and_mixup(tmp_path, progress):
+    feed, mixed = recipe_of(drawn(tmp_path, ["block"]), tmp_path).start(1), 0
+    for step in range(LATE, LATE + 4):
+        batch = feed(step, progress)
+        mixed += len(batch.partners)
+        assert max(len(view.pieces) for view in batch.views) == (4 if progress < 0.9 else 1)
+        for row, (image, target) in enumerate(zip(batch.images.mean(1), batch.targets(), strict=True)):
+            outside = torch.ones_like(image, dtype=torch.bool)
+            for x1, y1, x2, y2 in target.boxes.xyxy.round().astype(int):
+                assert (image[y1 + 2 : max(y2 - 2, 0), x1 + 2 : max(x2 - 2, 0)] > 0.15).all()
+                outside[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = False
+            assert row in batch.partners or (image[outside] < 0.64).all()  # the fill, at its brightest
+    assert (mixed > 0) == (progress < 0.9)
+
+
+def test_unlabelled_images_take_their_boxes_from_the_lookup(tmp_path):
+    dataset = drawn(tmp_path, ["block"])
+    truth = {sample.path: sample.target for sample in dataset.samples}
+    bare = [Sample(sample.path, sample.width, sample.height) for sample in dataset.samples]
+    batch = recipe_of(dataset, tmp_path).feed(bare, 1, stream=1)(LATE, 0.5)
+    assert all(target.known == frozenset() and not len(target.boxes) for target in batch.targets())
+    targets = batch.targets(lambda sample: truth[sample.path])
+    assert all(target.known is None for target in targets)
+    assert sum(len(target.boxes) for target in targets) > len(targets)
+
+
+def test_mirror_image_classes_are_never_mirrored(tmp_path):
+    dataset = drawn(tmp_path, ["west", "east", "north"])
+    recipe = recipe_of(dataset, tmp_path)
+
+    def mirrored(feed):
+        pieces = [piece for step in range(3) for view in feed(step, 0).views for piece in view.pieces]
+        return [piece.sample for piece in pieces if piece.affine.scale_x < 0]
+
+    assert {dataset.classes[sample.boxes.labels[0]] for sample in mirrored(recipe.start(1))} == {"north"}
+    assert not mirrored(recipe.feed([Sample(s.path, 128, 96) for s in dataset.samples], 1, stream=1))
+
+
+def test_recolouring_keeps_grey_grey_and_can_be_switched_off():
+    rng, images = np.random.default_rng(0), torch.rand(4, 3, 8, 8)
+    torch.testing.assert_close(recoloured(images, 0, rng), images)
+    grey = recoloured(torch.full((4, 3, 8, 8), 0.5), 1, rng)
+    torch.testing.assert_close(grey, grey[:, :1].expand_as(grey))
+    assert len(grey[:, 0, 0, 0].unique()) == 4
+
+
+@pytest.mark.parametrize("pgi", [True, False])
+def test_the_setting_decides_whether_pgi_teaches(tmp_path, pgi):
+    recipe = recipe_of(drawn(tmp_path, ["block"], 2), tmp_path, pgi=pgi, batch=1, imgsz=32)
+    assert ("pgi" in Supervised(recipe.model, recipe.start(1)).losses(0, 0)) == pgi
+
+
+def test_it_learns_from_scratch(tmp_path):
+    dataset = drawn(tmp_path, ["block", "north"])
+    recipe = recipe_of(dataset, tmp_path, epochs=40)
+    model = Loop(Supervised(recipe.model, recipe.start(1)), recipe.schedule(np.inf), recipe.run).fit()
+    found = [recipe.detect(model, sample, 0.001) for sample in dataset.samples]
+    assert evaluate([sample.boxes for sample in dataset.samples], found, dataset.classes, 0.25).ap50 > 0.7
