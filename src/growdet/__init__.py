@@ -1,0 +1,42 @@
+"""growdet: an object detector that you teach. The verbs load on first use, so importing it is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from growdet.api.data import check as check
+    from growdet.api.data import convert as convert
+    from growdet.api.demo import demo as demo
+    from growdet.api.describing import info as info
+    from growdet.api.enrolling import enroll as enroll
+    from growdet.api.enrolling import forget as forget
+    from growdet.api.model import Model as Model
+    from growdet.api.model import load as load
+    from growdet.api.predicting import predict as predict
+    from growdet.api.scoring import evaluate as evaluate
+    from growdet.api.training import train as train
+    from growdet.errors import GrowdetError as GrowdetError
+    from growdet.progress import Watcher as Watcher
+
+_HOMES = {
+    "GrowdetError": "errors",
+    "Model": "api.model",
+    "Watcher": "progress",
+    "check": "api.data",
+    "convert": "api.data",
+    "demo": "api.demo",
+    "enroll": "api.enrolling",
+    "evaluate": "api.scoring",
+    "forget": "api.enrolling",
+    "info": "api.describing",
+    "load": "api.model",
+    "predict": "api.predicting",
+    "train": "api.training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'growdet' has no attribute '{name}'")
+    return getattr(import_module(f"growdet.{_HOMES[name]}"), name)

@@ -1,5 +1,6 @@
 """How long work tells a front end where it is."""
 
+import warnings
 from dataclasses import dataclass
 
 
@@ -11,10 +12,17 @@ class Progress:
 
 
 class Watcher:
-    """Ignores everything. A front end overrides what it wants to show."""
+    """Passes warnings to Python's own, and ignores the rest. A front end overrides what it shows."""
 
     def say(self, message: str) -> None:
-        """A fact or a warning, in one line."""
+        """A fact, in one line."""
+
+    def warn(self, message: str) -> None:
+        """Something that was skipped, repaired or is doubtful, in one line."""
+        warnings.warn(message, stacklevel=2)
 
     def advance(self, progress: Progress) -> None:
         """Called often."""
+
+
+SILENT = Watcher()

@@ -56,13 +56,16 @@ class Piece:
 Loader = Callable[[Piece], Image.Image]
 
 
+def _scaled(size: Size, affine: Affine) -> Size:
+    return math.ceil(size[0] * abs(affine.scale_x)), math.ceil(size[1] * abs(affine.scale_y))
+
+
 def loader(white_level: int | None = None) -> Loader:
     """Reads a piece's image from disk, no larger than the piece needs."""
 
     def load(piece: Piece) -> Image.Image:
-        sample, affine = piece.sample, piece.affine
-        needed = math.ceil(sample.width * abs(affine.scale_x)), math.ceil(sample.height * abs(affine.scale_y))
-        return read_image(sample.path, at_least=needed, white_level=white_level)
+        needed = _scaled((piece.sample.width, piece.sample.height), piece.affine)
+        return read_image(piece.sample.path, at_least=needed, white_level=white_level)
 
     return load
 
@@ -131,22 +134,28 @@ class InputRule:
         shift = (across - inner[0]) // 2, (down - inner[1]) // 2
         return (across, down), Affine(inner[0] / width, inner[1] / height, *shift)
 
-    def prepare(self, image: Image.Image, size: Size | None = None) -> tuple[Pixels, Affine]:
-        """An image as the network takes it. `size` is its full size, if it was decoded smaller."""
-        size = size or image.size
-        frame, affine = self.frame(*size)
+    def _place(self, window: Window) -> tuple[Size, Affine, Window]:
+        """The input size for a window of an image, the map from the image, and the part that the window fills."""
+        x1, y1, x2, y2 = window
+        frame, affine = self.frame(x2 - x1, y2 - y1)
+        filled = covered((x2 - x1, y2 - y1), affine, (0, 0, *frame))
+        return frame, Affine(shift_x=-x1, shift_y=-y1).then(affine), filled
+
+    def needed(self, width: int, height: int) -> Size:
+        """The least size at which an image may be decoded."""
+        return _scaled((width, height), self._place(self.windows(width, height)[0])[1])
+
+    def prepare(self, image: Image.Image, size: Size, window: Window) -> tuple[Pixels, Affine]:
+        """One of the `windows` of an image as the network takes it. `size` is the image's full size."""
+        frame, affine, filled = self._place(window)
         canvas = Image.new("RGB", frame, FILL)
-        warp(image, size, affine, covered(size, affine, (0, 0, *frame)), canvas)
+        warp(image, size, affine, filled, canvas)
         return np.array(canvas), affine
 
     def views(self, sample: Sample) -> list[View]:
         """The sample just as prediction sees it: whole, or tile by tile."""
-        views = []
-        for x1, y1, x2, y2 in self.windows(sample.width, sample.height):
-            frame, affine = self.frame(x2 - x1, y2 - y1)
-            inner = covered((x2 - x1, y2 - y1), affine, (0, 0, *frame))
-            views.append(View.of(frame, (sample, Affine(shift_x=-x1, shift_y=-y1).then(affine), inner)))
-        return views
+        placed = map(self._place, self.windows(sample.width, sample.height))
+        return [View.of(frame, (sample, affine, filled)) for frame, affine, filled in placed]
 
     def windows(self, width: int, height: int) -> list[Window]:
         """Tiles that overlap by a sixth or more, or the whole image if the rule has no tiles."""

@@ -44,14 +44,12 @@ class BatchBoxes:
 def background_weights(targets: Sequence[Target], points: Tensor, classes: int | None) -> Tensor:
     """(B, N, C) 1 where the lack of a box proves that the class is absent, else 0.
 
-    `classes` None is for a class-agnostic score, which gets one column.
+    `classes` None is for a class-agnostic score, which gets one column and needs every class to be known.
     """
     known = torch.ones(len(targets), 1, classes or 1)
     for row, target in zip(known, targets, strict=True):
         if target.known is not None:
-            row[0] = torch.tensor(
-                [c in target.known for c in range(classes)] if classes else [bool(target.known)]
-            )
+            row[0] = torch.tensor([c in target.known for c in range(classes)] if classes else [False])
     ignored = BatchBoxes.of(targets, [Kind.CROWD, Kind.DIFFICULT], points.device)
     covered = points.new_zeros(len(targets), len(points)).index_add_(
         0, ignored.image, ignored.contain(points).float()

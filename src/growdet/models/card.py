@@ -10,6 +10,8 @@ from growdet.errors import ModelError
 
 FORMAT_VERSION = 1
 KEY = "growdet"  # of the JSON in a file's metadata
+MAX_DETECTIONS = 300  # per image, unless the user asks for more
+LEAST_CONFIDENCE = 0.001  # of the detections that AP ranks
 
 
 class Card(BaseModel):

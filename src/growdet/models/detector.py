@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from growdet.models.card import Card
+from growdet.models.card import MAX_DETECTIONS, Card
 from growdet.models.heads import Candidates, Head
 from growdet.models.ops import best, suppress
 from growdet.structures import Boxes, Target
-
-MAX_DETECTIONS = 300
 
 
 class Found(NamedTuple):

@@ -6,13 +6,24 @@ import torch
 from torch import Tensor
 
 
+def _iou(first: Tensor, second: Tensor) -> Tensor:
+    def area(x1: Tensor, y1: Tensor, x2: Tensor, y2: Tensor) -> Tensor:
+        return (x2 - x1).clamp(min=0) * (y2 - y1).clamp(min=0)
+
+    one, other = first.unbind(-1), second.unbind(-1)
+    shared = area(*map(torch.maximum, one[:2], other[:2]), *map(torch.minimum, one[2:], other[2:]))
+    return shared / (area(*one) + area(*other) - shared + 1e-7)
+
+
+def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
+    """(N, 4), (M, 4) -> (N, M)."""
+    return _iou(first[:, None], second[None])
+
+
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     """CIoU of paired boxes: (..., 4), (..., 4) -> (...)."""
     (low1, high1), (low2, high2) = first.chunk(2, -1), second.chunk(2, -1)
-    size1, size2 = high1 - low1, high2 - low2
-    shared = (torch.minimum(high1, high2) - torch.maximum(low1, low2)).clamp(min=0)
-    overlap = shared[..., 0] * shared[..., 1]
-    iou = overlap / (size1[..., 0] * size1[..., 1] + size2[..., 0] * size2[..., 1] - overlap + 1e-7)
+    size1, size2, iou = high1 - low1, high2 - low2, _iou(first, second)
     diagonal = (torch.maximum(high1, high2) - torch.minimum(low1, low2)).square().sum(-1) + 1e-7
     distance = (low1 + high1 - low2 - high2).square().sum(-1) / 4
     angle1, angle2 = (torch.atan(size[..., 0] / (size[..., 1] + 1e-7)) for size in (size1, size2))

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +18,11 @@ from torch import Tensor
 from growdet.data.images import content_hash
 from growdet.data.views import View, loader
 from growdet.files import cache_folder, write_atomic
-from growdet.models.backbones.dino import DinoV2
+from growdet.models.detector import Detector
 from growdet.models.device import Device
 
 MEMORY_BYTES = 1_200 * 2**20
-DISK_BYTES = 20 * 2**30
+DISK_BYTES = 24 * 2**30
 SPARE_DISK_BYTES = 2 * 2**30  # left free for checkpoints and for everything else on the machine
 ENCODING = 1  # raise when rendering or features change, so that old entries are never found
 
@@ -38,17 +39,17 @@ class FeatureCache:
     Runs share the folder. An entry that is missing or fails its checksum is computed again.
     """
 
-    def __init__(self, backbone: DinoV2, device: Device, white_level: int | None = None) -> None:
-        self.backbone, self.device = backbone, device
+    def __init__(self, model: Detector, device: Device) -> None:
+        self.backbone, self.device = model.backbone, device
+        white_level = model.card.input.white_level
         self.load_image = loader(white_level)
-        self.salt = ENCODING, backbone.identity, device.kind, device.precision, white_level
+        self.salt = ENCODING, self.backbone.identity, device.kind, device.precision, white_level
         self.folder = cache_folder("features")
         self.hash_of = lru_cache(maxsize=None)(content_hash)
         self.memory: dict[str, Encoded] = {}
         self.memory_left = MEMORY_BYTES
-        self.disk_left = 0
-        with suppress(OSError):
-            self.disk_left = _make_room(self.folder)
+        self.disk_left, self.disk_full = 0, False
+        self.opened = time.time()
 
     def __getitem__(self, view: View) -> Encoded:
         pieces = [(self.hash_of(piece.sample.path), piece.affine, piece.window) for piece in view.pieces]
@@ -70,12 +71,20 @@ class FeatureCache:
         entry = Encoded(
             pixels, [level[0].permute(1, 2, 0).to("cpu", torch.bfloat16).contiguous() for level in maps]
         )
-        body = save({str(index): tensor for index, tensor in enumerate((pixels, *entry.features))})
-        if len(body) <= self.disk_left:
-            with suppress(OSError):  # a full disk only costs time
-                write_atomic(path, zlib.crc32(body).to_bytes(4) + body, durable=False)
-                self.disk_left -= len(body)
+        with suppress(OSError):  # a full or read-only disk only costs time
+            self._write(entry, path)
         return entry
+
+    def _write(self, entry: Encoded, path: Path) -> None:
+        if self.disk_full:
+            return
+        body = save({str(index): tensor for index, tensor in enumerate((entry.pixels, *entry.features))})
+        if len(body) > self.disk_left:
+            self.disk_left = _make_room(self.folder, self.opened)
+            self.disk_full = len(body) > self.disk_left
+        if not self.disk_full:
+            write_atomic(path, zlib.crc32(body).to_bytes(4) + body, durable=False)
+            self.disk_left -= len(body)
 
     @staticmethod
     def _read(path: Path) -> Encoded | None:
@@ -88,14 +97,15 @@ class FeatureCache:
         return None
 
 
-def _make_room(folder: Path) -> int:
-    """Delete the least recently used entries down to half the cap. Returns the bytes that may be written."""
+def _make_room(folder: Path, unused_since: float) -> int:
+    """Near the cap, delete the oldest entries not used since that time. Returns the bytes that may be written."""
     folder.mkdir(parents=True, exist_ok=True)
-    entries = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda e: e[0].st_mtime)
+    entries = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda entry: entry[0].st_mtime)
     used = sum(status.st_size for status, _ in entries)
+    cap = min(DISK_BYTES, used + shutil.disk_usage(folder).free - SPARE_DISK_BYTES)
     for status, path in entries:
-        if used <= DISK_BYTES // 2:
+        if used <= 0.9 * cap or status.st_mtime >= unused_since:
             break
         path.unlink(missing_ok=True)
         used -= status.st_size
-    return min(DISK_BYTES - used, shutil.disk_usage(folder).free - SPARE_DISK_BYTES)
+    return cap - used

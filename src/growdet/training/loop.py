@@ -15,7 +15,7 @@ from growdet.models.detector import Detector
 from growdet.models.device import PRECISIONS
 from growdet.models.file import load_strictly, read_tensors, write_tensors
 from growdet.training.optimiser import Optimiser
-from growdet.training.run import Run
+from growdet.training.run import CHECKPOINTS, Run
 
 CHECKPOINT_SECONDS = 20
 MOST_BAD_STEPS = 20  # in a row, with a loss or gradient that is not finite
@@ -78,7 +78,7 @@ def _statistics(model: nn.Module) -> list[Tensor]:
 class Loop:
     def __init__(self, method: Method, schedule: Schedule, run: Run) -> None:
         self.method, self.schedule, self.run = method, schedule, run
-        self.path = run.folder / "checkpoints" / f"{method.name.replace(' ', '-')}.safetensors"
+        self.path = run.folder / CHECKPOINTS / f"{method.name.replace(' ', '-')}.safetensors"
         trained = [parameter for parameter in method.model.parameters() if parameter.requires_grad]
         self.optimiser = Optimiser(trained, schedule.decay, PRECISIONS[run.device.precision])
         self.statistics = _statistics(method.model)

@@ -9,7 +9,8 @@ from torch import Tensor
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.views import View
 from growdet.inference.tiling import join_tiles
-from growdet.models.detector import MAX_DETECTIONS, Detector
+from growdet.models.card import MAX_DETECTIONS
+from growdet.models.detector import Detector
 from growdet.structures import Boxes, Target
 from growdet.training.loop import Schedule
 from growdet.training.run import Run

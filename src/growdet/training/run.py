@@ -21,6 +21,7 @@ from growdet.progress import Progress, Watcher
 T = TypeVar("T")
 
 PLAN_FILE = "plan.json"
+CHECKPOINTS = "checkpoints"
 LOG_FILE = "metrics.jsonl"
 
 
@@ -33,6 +34,9 @@ class Run:
     stop: threading.Event  # set it to end the run at the next safe moment
     started: float  # by time.monotonic
     deadline: float | None  # of the whole command, if it has one
+    resumed: bool = False
+    rank: int = 0
+    world_size: int = 1
     history: list[dict[str, float]] = field(default_factory=list)
     _stage: tuple[str, float, float] = ("", 0.0, 0.0)  # its name, and the time and share done when first seen
 
@@ -43,6 +47,10 @@ class Run:
         """The moment when `share` of the time now left will have passed; never, with no deadline."""
         left = self.seconds_left()
         return float("inf") if left is None else time.monotonic() + share * left
+
+    def turn(self, step: int) -> int:
+        """The number of this process's batch at `step`, among the batches of all processes."""
+        return step * self.world_size + self.rank
 
     def say(self, message: str) -> None:
         self.watcher.say(message)

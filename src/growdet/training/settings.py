@@ -1,5 +1,7 @@
 """What the user asked of a run. None means "choose from the data"."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from growdet.errors import GrowdetError
@@ -34,3 +36,17 @@ class Settings(BaseModel):
         except ValidationError as error:
             faults = (f"--{fault['loc'][0]}: {fault['msg'].lower()}" for fault in error.errors())
             raise GrowdetError("; ".join(faults)) from error
+
+    @classmethod
+    def resumed(cls, path: Path, given: dict[str, object]) -> "Settings":
+        """The settings stored at `path`. Those `given` again must agree, though a path may be spelt anew."""
+        try:
+            stored = cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise GrowdetError(f"{path} is damaged: start again with --overwrite") from error
+        for name, value in given.items():
+            if name not in ("data", "val", "images", "unlabeled") and value != getattr(stored, name, value):
+                raise GrowdetError(
+                    f"the run began with {name} {getattr(stored, name)}, so it cannot go on with {value}"
+                )
+        return cls.checked(**(stored.model_dump() | given))

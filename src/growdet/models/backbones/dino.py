@@ -108,10 +108,6 @@ class DinoV2(nn.Module):
         self.strides = [PATCH, PATCH]
         self.identity = f"{REPO}@{SHA256}/{','.join(map(str, taps))}"
 
-    def download(self) -> None:
-        """Fetch and verify the weights now, and not at the first image."""
-        _published()
-
     def forward(self, images: Tensor) -> list[Tensor]:
         device = images.device
         mixed = torch.is_autocast_enabled(device.type)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import box_iou
 
+from growdet.errors import ModelError
 from growdet.models.blocks import Conv
 from growdet.models.codebook import Codebook, describe
+from growdet.models.detector import Detector
 from growdet.models.heads import Candidates, Head
 from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
-from growdet.models.ops import best, suppress
+from growdet.models.ops import best, pairwise_iou, suppress
 from growdet.structures import Target
 
 SAME_OBJECT_IOU = 0.65
@@ -84,7 +85,7 @@ class LocatorHead(Head):
             kept = suppress(boxes, objectness * fit, SAME_OBJECT_IOU)[:limit]
             kept = kept[torch.maximum(objectness, openness(objectness, fit))[kept] > conf]
             # Several points see each object, and their weighted mean is steadier than the best of them.
-            votes = objectness * fit * torch.exp(-((1 - box_iou(boxes[kept], boxes)) ** 2) / 0.05)
+            votes = objectness * fit * torch.exp(-((1 - pairwise_iou(boxes[kept], boxes)) ** 2) / 0.05)
             merged = votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-12)
             proposals.append(
                 Proposals(merged, objectness[kept], fit[kept], describe(features[0][image], merged))
@@ -101,3 +102,12 @@ class LocatorHead(Head):
         self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
     ) -> list[Candidates]:
         return [self.name(proposals) for proposals in self.propose(outputs, features, conf, limit)]
+
+
+def codebook_of(model: Detector) -> Codebook:
+    if not isinstance(model.head, LocatorHead):
+        raise ModelError(
+            f"a {model.card.architecture} has no class codes: enrol into a grow-s and distil that with "
+            "train --teacher, or train the class in with growdet learn"
+        )
+    return model.head.codebook

@@ -68,6 +68,8 @@ def point_loss(
     wanted[image, point, positives.labels] = positives.quality
     weights = background_weights(targets, outputs.points, classes)
     weights[image, point] = 1.0  # an object of one class is none of the others
+    if classes is None:  # nor is a part of a labelled object another object
+        weights[positives.presence > 0] = 1.0
     # The floor keeps a batch with few objects from being dominated by its background.
     total = positives.quality.sum().clamp(min=len(targets))
     score = F.binary_cross_entropy_with_logits(outputs.logits, wanted, weights, reduction="sum")

@@ -1,0 +1,74 @@
+"""Rebuild the shipped `base` model from the training splits of coco80 and voc07.
+
+    python -m benchmarks.build_base DATA_FOLDER
+
+It goes on from its last checkpoint if it is stopped.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from growdet.api.runs import close_run, open_run, plan_run
+from growdet.cli.terminal import Terminal
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_dataset
+from growdet.methods.supervised import Supervised
+from growdet.models.coco import COCO_CLASSES
+from growdet.models.locating import BASE
+from growdet.models.starting import starting_model
+from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, CachedRecipe
+from growdet.training.loop import Loop, Schedule
+
+TRAINING_SIZE, PREDICTION_SIZE = 336, 448
+VIEWS, STEPS = 7_600, 7_500
+COCO_NAME_OF = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+
+
+def read_both(folder: Path) -> Dataset:
+    coco = read_dataset(folder / "coco80", split="train").with_classes(COCO_CLASSES)
+    voc = read_dataset(folder / "voc07", split="trainval")
+    names = [COCO_NAME_OF.get(name, name) for name in voc.classes]
+    voc = replace(voc, classes=names).with_classes(COCO_CLASSES)
+    # VOC leaves most kinds of object unlabelled, so only a third of its images teach background.
+    known = frozenset(map(COCO_CLASSES.index, names))
+    partial = [
+        replace(sample, target=replace(sample.target, known=known)) if index % 3 else sample
+        for index, sample in enumerate(voc.samples)
+    ]
+    return Dataset(COCO_CLASSES, coco.samples + partial)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--run", type=Path, default=Path("runs/base"))
+    arguments = parser.parse_args()
+
+    dataset = read_both(arguments.data)
+    with Terminal() as terminal:
+        options = {"verb": "train", "data": "coco80 + voc07", "imgsz": TRAINING_SIZE, "resume": True}
+        settings, run = plan_run(arguments.run, options | {"watcher": terminal})
+        model = run.device.place(starting_model(None, "scratch", dataset.classes))
+        open_run(settings, run, dataset)
+        recipe = CachedRecipe(model, dataset, settings, run)
+        recipe.nominal_seconds = VIEWS * NOMINAL_PASS_SECONDS / ENCODING_SHARE
+        feed = recipe.start(1.0)
+        model = Loop(Supervised(model, feed), Schedule(5e-3, STEPS), run).fit()
+        model.card = model.card.but(input=replace(model.card.input, size=PREDICTION_SIZE))
+        # The threshold comes from COCO alone, where every class is labelled.
+        recipe.dataset = replace(dataset, samples=dataset.samples[:1100])
+        base = close_run(model, recipe, None)
+    base.detector.card = base.card.but(lineage=[{"verb": "base", "images": len(dataset.samples)}])
+    base.save(BASE, overwrite=True)
+
+
+if __name__ == "__main__":
+    main()

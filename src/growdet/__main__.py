@@ -1,0 +1,3 @@
+from growdet.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,63 @@
+"""The verbs that need no model, and the options of every verb that takes DATA."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from growdet.data.checking import CheckReport, check_dataset
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_splits
+from growdet.data.writing import DatasetFormat, write_dataset
+from growdet.files import PathLike, refuse_existing
+from growdet.progress import SILENT, Watcher
+
+SHOWN_PER_KIND = 3
+
+
+class DataOptions(TypedDict, total=False):
+    split: str | None
+    classes: Sequence[str] | None
+    images: PathLike | None  # the folder of images, for labels kept apart from them
+    stored_frame: bool  # YOLO labels were drawn before the EXIF rotation
+
+
+def introduce(role: str, dataset: Dataset, watcher: Watcher) -> None:
+    """Say what was read, and what had to be repaired or skipped."""
+    unlabelled = len(dataset.samples) - len(dataset.labelled)
+    empty = sum(not len(sample.boxes) for sample in dataset.labelled)
+    watcher.say(
+        f"{role}: {len(dataset.labelled)} images ({empty} with no objects"
+        + (f", and {unlabelled} more with no label file" if unlabelled else "")
+        + f"), {sum(dataset.box_counts().values())} boxes, {len(dataset.classes)} classes, in {dataset.image_folder}"
+    )
+    seen: Counter[str] = Counter()
+    for problem in dataset.problems:
+        seen[problem.kind] += 1
+        if seen[problem.kind] <= SHOWN_PER_KIND:
+            watcher.warn(str(problem))
+    if hidden := sum(max(0, count - SHOWN_PER_KIND) for count in seen.values()):
+        watcher.warn(f"{hidden} more like these: growdet check lists them all")
+
+
+def check(data: PathLike, **options: Unpack[DataOptions]) -> CheckReport:
+    """Count what DATA holds, and list every problem with its file, its line and what to do."""
+    return check_dataset(data, **options)
+
+
+def convert(
+    data: PathLike,
+    *,
+    format: DatasetFormat,
+    out: PathLike,
+    overwrite: bool = False,
+    watcher: Watcher = SILENT,
+    **options: Unpack[DataOptions],
+) -> Path:
+    """Write DATA again in another format, with copies of its images. Returns the new folder."""
+    refuse_existing(Path(out), overwrite)
+    splits = read_splits(data, **options)
+    for name, dataset in splits.items():
+        introduce(name, dataset, watcher)
+    write_dataset(splits, format, Path(out), overwrite=overwrite)
+    return Path(out)

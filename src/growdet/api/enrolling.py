@@ -1,0 +1,76 @@
+"""The verbs `enroll` and `forget`."""
+
+from pathlib import Path
+from typing import Unpack
+
+from growdet.api.data import DataOptions, introduce
+from growdet.api.model import Model, ModelLike, load
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_dataset
+from growdet.errors import DataError, GrowdetError
+from growdet.files import PathLike, refuse_existing
+from growdet.methods import enrolment
+from growdet.models.detector import Detector
+from growdet.models.heads.locator import codebook_of
+from growdet.progress import SILENT, Watcher
+from growdet.training.cache import FeatureCache
+
+
+def _read_boxes(role: str, data: PathLike, watcher: Watcher, options: DataOptions) -> Dataset:
+    dataset = read_dataset(data, **options)
+    introduce(role, dataset, watcher)
+    counts = dataset.box_counts()
+    if not any(counts.values()):
+        raise DataError(f"{data} has no usable box: draw one with some area around each example")
+    if missing := [name for name in options.get("classes") or () if not counts[name]]:
+        raise DataError(f"{data} has no usable box of '{missing[0]}': draw one, or leave it out of --classes")
+    return dataset
+
+
+def _keep(detector: Detector, like: Model, out: PathLike | None) -> Model:
+    model = Model(detector, None if out is None else Path(out), *like.device_options)
+    if out is not None:
+        model.save(out, overwrite=True)
+    return model
+
+
+def enroll(
+    model: ModelLike,
+    data: PathLike | None = None,
+    *,
+    out: PathLike | None = None,
+    shots: int | None = None,
+    negatives: PathLike | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
+    watcher: Watcher = SILENT,
+    **options: Unpack[DataOptions],
+) -> Model:
+    """Add DATA's classes with no training. A class that the model has gets more examples.
+
+    Each box of `negatives` is labelled with the class that it is not.
+    """
+    if out is not None:
+        refuse_existing(Path(out), overwrite)
+    if data is None and negatives is None:
+        raise GrowdetError("there is nothing to enrol: give DATA, or --negatives")
+    if (shots is not None and shots < 1) or seed < 0:
+        raise GrowdetError("--shots must be 1 or more, and --seed 0 or more")
+    source = load(model, device=device, precision=precision)
+    codebook_of(source.detector)
+    supports = None if data is None else _read_boxes("Examples", data, watcher, options)
+    if supports and shots:
+        supports = enrolment.pick_shots(supports, shots, seed)
+    opposed = None if negatives is None else _read_boxes("Negatives", negatives, watcher, {})
+    cache = FeatureCache(source.detector, source.device)
+    return _keep(enrolment.enrol(source.detector, supports, opposed, cache, watcher), source, out)
+
+
+def forget(model: ModelLike, *classes: str, out: PathLike | None = None, overwrite: bool = False) -> Model:
+    """Remove classes. Forgetting an enrolled class gives back the outputs from before it."""
+    if out is not None:
+        refuse_existing(Path(out), overwrite)
+    source = load(model)
+    return _keep(enrolment.forget(source.detector, classes), source, out)

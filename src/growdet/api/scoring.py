@@ -1,0 +1,64 @@
+"""The verb `eval`."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from growdet.api.data import DataOptions, introduce
+from growdet.api.model import ModelLike, load
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_dataset
+from growdet.errors import DataError
+from growdet.evaluation import metrics
+from growdet.files import PathLike
+from growdet.inference import predictor
+from growdet.models.card import LEAST_CONFIDENCE, MAX_DETECTIONS
+from growdet.progress import SILENT, Progress, Watcher
+
+
+def numbered_as(dataset: Dataset, classes: Sequence[str], watcher: Watcher) -> Dataset:
+    """`dataset` numbered by a model's classes. Its other classes follow, so that they count as missed."""
+    present = [name for name, count in dataset.box_counts().items() if count]
+    unknown = [name for name in present if name not in classes]
+    if unknown and unknown == present:
+        raise DataError(f"the model knows none of these classes: {', '.join(unknown[:10])}")
+    if unknown:
+        watcher.warn(
+            f"the model does not know {', '.join(unknown)}, which score 0: --classes leaves them out"
+        )
+    return dataset.with_classes([*classes, *unknown])
+
+
+def detection_limit(dataset: Dataset) -> int:
+    """Room for every object of the most crowded image, and for mistakes."""
+    return max(MAX_DETECTIONS, 3 * max(len(sample.boxes) for sample in dataset.samples))
+
+
+def evaluate(
+    model: ModelLike,
+    data: PathLike,
+    *,
+    device: str | None = None,
+    precision: str | None = None,
+    watcher: Watcher = SILENT,
+    **options: Unpack[DataOptions],
+) -> metrics.Metrics:
+    """COCO's AP on DATA's validation split, and precision and recall at the model's threshold."""
+    read = read_dataset(data, purpose="eval", **options)
+    engine = load(model, device=device, precision=precision).engine
+    introduce(f"Split {read.split}", read, watcher)
+    dataset = numbered_as(read, engine.card.classes, watcher)
+    # A model's class that DATA does not label is neither right nor wrong.
+    scored = [index if name in read.classes else -1 for index, name in enumerate(dataset.classes)]
+    limit, truths, found = detection_limit(dataset), [], []
+    for position, sample in enumerate(dataset.samples):
+        watcher.advance(Progress("scoring", position / len(dataset.samples)))
+        try:
+            prepared = predictor.prepare(sample.path, engine.card.input)
+        except DataError as error:
+            watcher.warn(f"skipped: {error}")
+            continue
+        truths.append(sample.boxes)
+        found.append(predictor.run(engine, prepared, LEAST_CONFIDENCE, limit).boxes.relabelled(scored))
+    if not found:
+        raise DataError(f"no image of {data} can be read")
+    return metrics.evaluate(truths, found, dataset.classes, engine.card.threshold)

@@ -1,0 +1,41 @@
+"""The command line: parse, call the API, show. Nothing heavy loads until a verb runs."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from growdet.cli.parser import build_parser
+from growdet.errors import GrowdetError, Interrupted
+
+INTERRUPTED = 130  # the shell's own code for Ctrl-C
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
+    options = vars(build_parser().parse_args(arguments))
+    verb = options.pop("verb")
+    if "minutes" in options:
+        options["started"] = started
+    try:
+        from growdet.cli import verbs
+        from growdet.cli.terminal import Terminal
+
+        with Terminal() as terminal:
+            return getattr(verbs, f"run_{verb}")(terminal, **options) or 0
+    except KeyboardInterrupt:
+        return _fail("stopped", INTERRUPTED)
+    except Interrupted as error:
+        return _fail(str(error), INTERRUPTED)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (GrowdetError, OSError) as error:
+        return _fail(f"error: {error}", 1)
+
+
+def _fail(message: str, code: int) -> int:
+    from growdet.data.naming import plain_text
+
+    print(plain_text(message), file=sys.stderr)
+    return code

@@ -1,0 +1,100 @@
+"""The verbs and their flags. A flag that is not given is not passed on, so the API's defaults are the only ones."""
+
+import argparse
+from typing import Any, NoReturn
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": help}
+
+
+def _number(kind: type, metavar: str, help: str) -> dict[str, Any]:
+    return {"type": kind, "metavar": metavar, "help": help}
+
+
+# Each is spelt and explained once, whichever verbs take it.
+ARGUMENTS: dict[str, dict[str, Any]] = {
+    "data": {
+        "metavar": "DATA",
+        "help": "labelled images: YOLO, COCO, VOC, CVAT, LabelMe, a folder per class, or a zip",
+    },
+    "model": {"metavar": "MODEL", "help": "base, a model file or a run folder"},
+    "sources": {"metavar": "SOURCE", "nargs": "+", "help": "an image or a folder"},
+    "classes": {"metavar": "CLASS", "nargs": "+"},
+    "--out": {"metavar": "PATH", "help": "where to write"},
+    "--overwrite": _switch("replace what is at --out"),
+    "--json": _switch("print JSON, and nothing else"),
+    "--split": {"metavar": "NAME", "help": "the split of DATA to use"},
+    "--classes": {"type": _names, "metavar": "A,B", "help": "keep only these classes"},
+    "--images": {"metavar": "DIR", "help": "the images, for labels kept apart from them"},
+    "--stored-frame": _switch("YOLO labels were drawn before the EXIF rotation"),
+    "--device": {"help": "cpu, cuda, cuda:N or mps (default: the fastest here)"},
+    "--precision": {"choices": ["float32", "bfloat16"], "help": "default: bfloat16 where it is native"},
+    "--val": {"metavar": "DATA", "help": "validation data (default: DATA's own, if it has any)"},
+    "--model": {"metavar": "NAME", "help": "grow-s (default), yolov9-t|s|m|c|e or timm:NAME"},
+    "--from": {"dest": "start", "metavar": "MODEL", "help": "the model to start from, or scratch"},
+    "--no-pgi": {"dest": "pgi", "action": "store_false", "help": "train YOLOv9 without its auxiliary branch"},
+    "--minutes": _number(float, "M", "end the whole command in this time"),
+    "--epochs": _number(int, "N", "passes over the labelled images"),
+    "--imgsz": _number(int, "N", "input size in pixels"),
+    "--batch": _number(int, "N", "images per step"),
+    "--seed": _number(int, "N", "default: 0"),
+    "--resume": _switch("go on with the run at --out"),
+    "--shots": _number(int, "K", "use only so many boxes of each class"),
+    "--negatives": {"metavar": "DATA", "help": "boxes that are NOT the class that they are labelled with"},
+    "--conf": _number(float, "T", "least confidence (default: the model's own)"),
+    "--max-detections": _number(int, "N", "per image (default: 300)"),
+}
+
+DATA = ["--split", "--classes", "--images", "--stored-frame"]
+DEVICE = ["--device", "--precision"]
+OUT = ["--out!", "--overwrite"]  # ! marks a flag that must be given
+RUN = [*OUT, "--val", "--minutes", "--epochs", "--imgsz", "--batch", "--seed", "--resume", *DATA, *DEVICE]
+
+VERBS: dict[str, tuple[str, list[str]]] = {
+    "demo": (
+        "draw a small data set, train on it and show the result",
+        ["--out", "--overwrite", "--minutes", *DEVICE],
+    ),
+    "train": ("train a detector", ["data", "--model", "--from", "--no-pgi", *RUN]),
+    "enroll": (
+        "add classes, or examples of them, with no training",
+        ["model", "data", "--shots", "--negatives", "--seed", *OUT, *DATA, *DEVICE],
+    ),
+    "forget": ("remove classes", ["model", "classes", *OUT]),
+    "predict": (
+        "find objects",
+        ["model", "sources", "--conf", "--format", "--out", "--overwrite", "--max-detections", *DEVICE],
+    ),
+    "eval": ("score a model on labelled images", ["model", "data", "--json", *DATA, *DEVICE]),
+    "check": ("count a data set and list its problems", ["data", "--json", *DATA]),
+    "convert": ("write a data set in another format", ["data", "--format!", *OUT, *DATA]),
+    "info": ("describe a model, or a model name", ["model", "--json"]),
+}
+FORMATS = {
+    "predict": ["jsonl", "coco", "yolo", "voc", "csv", "images"],
+    "convert": ["coco", "yolo", "voc"],
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}; see {self.prog} --help\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="growdet", description="An object detector that you teach.")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for verb, (summary, names) in VERBS.items():
+        command = verbs.add_parser(
+            verb, help=summary, description=summary, argument_default=argparse.SUPPRESS
+        )
+        for marked in names:
+            name = marked.removesuffix("!")
+            details = {"choices": FORMATS[verb]} if name == "--format" else ARGUMENTS[name]
+            command.add_argument(name, **details | ({"required": True} if marked != name else {}))
+    return parser

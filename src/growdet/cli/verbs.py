@@ -1,0 +1,148 @@
+"""What each verb shows. `run_NAME` gets the flags of the verb NAME as keywords, and may return an exit code."""
+
+import shlex
+from collections import Counter
+from json import dumps
+from typing import TYPE_CHECKING, Any
+
+import growdet
+from growdet.cli.terminal import Terminal, show, show_table
+
+if TYPE_CHECKING:
+    from growdet.evaluation.metrics import Metrics
+
+
+def _show_json(value: dict[str, Any]) -> None:
+    print(dumps(value, indent=2))
+
+
+def _show_metrics(metrics: "Metrics") -> None:
+    def row(name: str, objects: int, *shares: float) -> list[object]:
+        return [name, objects, *(f"{100 * share:.1f}" for share in shares)]
+
+    rows = []
+    for name, ap in metrics.per_class.items():
+        counts = metrics.per_class_counts[name]
+        rows.append(
+            row(name, counts.objects, ap, metrics.per_class_ap50[name], counts.precision, counts.recall)
+        )
+    rows.append(
+        row("all", metrics.counts.objects, metrics.ap, metrics.ap50, metrics.precision, metrics.recall)
+    )
+    show_table(["class", "objects", "AP", "AP50", "precision", "recall"], rows)
+    show(
+        f"Precision and recall are at confidence {metrics.threshold:.2f}. AP counts up to "
+        f"{metrics.max_detections} detections per class and image."
+    )
+
+
+def _next_step(model: object) -> str:
+    return f"Next: growdet predict {shlex.quote(str(model))} PHOTOS --out found"
+
+
+def _show_run(terminal: Terminal, model: "growdet.Model") -> None:
+    terminal.clear()
+    if model.metrics and model.path:
+        _show_metrics(model.metrics)
+        folder = model.path.parent
+        show(f"Report: {folder / 'report.html'}", _next_step(folder))
+
+
+def run_train(terminal: Terminal, **options: Any) -> None:
+    _show_run(terminal, growdet.train(watcher=terminal, **options))
+
+
+def run_enroll(terminal: Terminal, **options: Any) -> None:
+    model = growdet.enroll(watcher=terminal, **options)
+    terminal.clear()
+    show(f"Wrote {model.path}, with {len(model.classes)} classes", _next_step(model.path))
+
+
+def run_forget(terminal: Terminal, model: str, classes: list[str], **options: Any) -> None:
+    smaller = growdet.forget(model, *classes, **options)
+    show(f"Wrote {smaller.path}, with {len(smaller.classes)} classes")
+
+
+def run_demo(terminal: Terminal, **options: Any) -> None:
+    demo = growdet.demo(watcher=terminal, **options)
+    terminal.clear()
+    _show_metrics(demo.metrics)
+    show(
+        f"Picture: {demo.picture}", f"Report: {demo.report}", "Next: growdet train YOUR_DATA --out runs/first"
+    )
+
+
+def run_eval(terminal: Terminal, json: bool = False, **options: Any) -> None:
+    metrics = growdet.evaluate(watcher=terminal, **options)
+    terminal.clear()
+    if json:
+        _show_json(metrics.to_dict())
+    else:
+        _show_metrics(metrics)
+
+
+def run_predict(
+    terminal: Terminal,
+    model: str,
+    sources: list[str],
+    out: str | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> None:
+    from growdet.api.predicting import save_results
+
+    results = growdet.predict(model, *sources, watcher=terminal, **options)
+    if out or format:
+        count = save_results(results, out, format, overwrite)
+        terminal.say(f"Wrote the results of {count} images to {out or 'standard output'}")
+        return
+    for result in results:
+        counts = Counter(found.name for found in result).most_common()
+        show(f"{result.image}: " + (", ".join(f"{count} {name}" for name, count in counts) or "nothing"))
+    terminal.say("To keep the boxes, add --out FOLDER for pictures or --out FILE.jsonl for numbers.")
+
+
+def run_info(terminal: Terminal, model: str, json: bool = False) -> None:
+    facts = growdet.info(model)
+    if json:
+        _show_json(facts)
+        return
+    show(
+        f"Model: {facts['architecture']}, {facts['parameters']:,} parameters ({facts['frozen_parameters']:,} frozen)",
+        f"Input: {facts['input']['size']} px, {facts['input']['fit']}"
+        + (f", in tiles of {facts['input']['tile']} px" if facts["input"]["tile"] else ""),
+        f"Confidence threshold: {facts['threshold']}",
+        f"Made by: {', '.join(str(step.get('verb')) for step in facts['lineage']) or 'nothing yet'}",
+        f"Classes ({len(facts['classes'])}): {', '.join(facts['classes'])}",
+    )
+
+
+def run_check(terminal: Terminal, json: bool = False, **options: Any) -> int:
+    report = growdet.check(**options)
+    if json:
+        _show_json(report.to_dict())
+    else:
+        splits = report.splits.values()
+        show(f"Format: {report.format}. {report.images} images, {report.boxes} boxes.")
+        rows: list[list[object]] = [
+            ["images", *(split.images for split in splits)],
+            ["  with no objects", *(split.no_objects for split in splits)],
+            ["  with no label file", *(split.no_label_file for split in splits)],
+            *([name, *(split.classes.get(name, 0) for split in splits)] for name in report.classes),
+        ]
+        show_table(["", *report.splits], rows)
+        show(
+            "Box sizes: "
+            + ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in report.box_sizes.items())
+        )
+        show(*(f"{'error' if problem.fatal else 'warning'}: {problem}" for problem in report.problems))
+        show(
+            f"Problems: {len(report.problems)}."
+            + ("" if report.usable else " Training cannot start until the errors are mended.")
+        )
+    return 0 if report.usable else 1
+
+
+def run_convert(terminal: Terminal, **options: Any) -> None:
+    show(f"Wrote {growdet.convert(watcher=terminal, **options)}")

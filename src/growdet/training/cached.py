@@ -1,0 +1,197 @@
+"""The recipe for grow-s: encode a set of views once, then train the locator on them many times."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import zip_longest
+
+import numpy as np
+import torch
+
+from growdet.data.augment import varied_view
+from growdet.data.dataset import Dataset, Sample
+from growdet.data.views import InputRule, Size, View
+from growdet.models.backbones.dino import PATCH
+from growdet.models.detector import Detector
+from growdet.training.cache import DISK_BYTES, FeatureCache
+from growdet.training.coding import fit_codebook
+from growdet.training.loop import Schedule
+from growdet.training.recipe import Batch, Feed, Recipe
+from growdet.training.run import Run
+from growdet.training.settings import Settings
+from growdet.training.sizing import choose_tile, image_side, small_object_side
+
+SIZES = range(336, 645, 28)  # the input sizes to choose from
+TILE_SIZE = 448
+OBJECT_PIXELS = 34  # the side that a smallish object should have in the input
+CROP = 336  # side of an augmented view
+ENCODING_SHARE = 0.5  # of the time
+MOST_VIEWS_PER_IMAGE = 60
+BYTES_PER_PIXEL = 17  # of a cache entry
+RATE = 4e-3
+
+# With no deadline the work is planned for this machine, so that it is the same everywhere: 2 AVX2 cores.
+NOMINAL_PASS_SECONDS, NOMINAL_STEP_SECONDS = 0.18, 0.3
+
+
+def passes(size: Size) -> float:
+    """The cost of encoding a view, in views of CROP x CROP. Attention makes it grow faster than the area."""
+    tokens, unit = size[0] * size[1] / PATCH**2, (CROP / PATCH) ** 2
+    return tokens * (1500 + tokens) / (unit * (1500 + unit))
+
+
+class CachedFeed:
+    """Visits every view once per round, in batches of one shape."""
+
+    def __init__(self, recipe: "CachedRecipe", views: list[View], stream: int) -> None:
+        self.recipe, self.views, self.stream = recipe, views, stream
+        self.round = lru_cache(maxsize=1)(self._round)
+        self.length = len(self.round(0))
+
+    def _round(self, number: int) -> list[list[View]]:
+        rng = np.random.default_rng([self.recipe.run.seed, self.stream, number])
+        by_size = defaultdict(list)
+        for index in rng.permutation(len(self.views)):
+            by_size[self.views[index].size].append(self.views[index])
+        batches = []
+        for size, views in sorted(by_size.items()):
+            count = math.ceil(len(views) / self.recipe.batch_size(size))
+            batches += [views[start::count] for start in range(count)]
+        return [batches[index] for index in rng.permutation(len(batches))]
+
+    def __call__(self, step: int, progress: float) -> Batch:
+        number, position = divmod(self.recipe.run.turn(step), self.length)
+        return self.recipe.load(self.round(number)[position])
+
+
+class CachedRecipe(Recipe):
+    def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
+        super().__init__(model, dataset, settings, run)
+        self.encoded: list[View] = []  # by the latest call of `feed`
+        self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))
+        self.pass_seconds = NOMINAL_PASS_SECONDS if run.deadline is None else self._time_a_pass()
+        rule = model.card.input
+        if settings.verb == "train" or settings.imgsz:
+            size, tile = run.decide("input size and tile", self._choose_input)
+            rule = replace(rule, size=size, tile=tile)
+        model.card = model.card.but(input=replace(rule, white_level=dataset.white_level or rule.white_level))
+        self.cache = FeatureCache(model, run.device)
+
+    @property
+    def rule(self) -> InputRule:
+        return self.model.card.input
+
+    def _time_a_pass(self) -> float:
+        images = self.run.device.images([torch.zeros(CROP, CROP, 3, dtype=torch.uint8)])
+        times = []
+        for _ in range(3):
+            began = time.monotonic()
+            with self.run.device.autocast():
+                self.model.backbone(images)[0].cpu()
+            times.append(time.monotonic() - began)
+        return 1.1 * min(times) + 0.005  # with reading and storing
+
+    def _affordable(self, share: float) -> float:
+        """How many passes fit in `share` of the time."""
+        left = self.run.seconds_left()
+        return share * (self.nominal_seconds if left is None else left) / self.pass_seconds
+
+    def _choose_input(self) -> tuple[int, int | None]:
+        """As large as small objects need, if the images have the pixels and there is time to encode them all."""
+        asked = self.settings.imgsz
+        if tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1]):
+            return asked or TILE_SIZE, tile
+        wanted = min(
+            OBJECT_PIXELS / small_object_side(self.dataset, relative=True), 1.25 * image_side(self.dataset)
+        )
+        each = self._affordable(ENCODING_SHARE * 0.9) / len(self.dataset.labelled)
+        fitting = [size for size in SIZES if size <= wanted and passes((size, size)) <= each]
+        return asked or max(fitting, default=SIZES[0]), None
+
+    def batch_size(self, size: Size) -> int:
+        return self.settings.batch or max(2, round(8 * CROP**2 / (size[0] * size[1])))
+
+    def steps(self) -> float:
+        if self.settings.epochs:
+            size = self.rule.size, self.rule.size
+            return self.settings.epochs * math.ceil(len(self.dataset.labelled) / self.batch_size(size))
+        if self.run.deadline is None:
+            return round(self.nominal_seconds * (1 - ENCODING_SHARE) / NOMINAL_STEP_SECONDS)
+        return math.inf
+
+    def schedule(self, until: float) -> Schedule:
+        return Schedule(RATE, self.steps(), until)
+
+    def start(self, share: float) -> Feed:
+        try:
+            return self.feed(self.dataset.labelled, share * ENCODING_SHARE, stream=0)
+        finally:  # codes from whatever was encoded, so that even an early stop leaves a model that works
+            if fit_codebook(self.model, self.encoded, self.cache):
+                self.run.save(self.model)
+
+    def feed(self, samples: Sequence[Sample], share: float, stream: int) -> CachedFeed:
+        name, until = f"views of stream {stream}", self.run.until(min(0.8, share * 1.15))
+        budget = self.run.decide(f"passes for {name}", lambda: self._affordable(share))
+        views = list(self._views(samples, budget, np.random.default_rng([self.run.seed, stream])))
+        count = self.run.decide(name, lambda: self._encode(views, until))
+        self.encoded = views[:count]
+        return CachedFeed(self, self.encoded, stream)
+
+    def _encode(self, views: list[View], until: float) -> int:
+        """Returns how many there was time for. Enough to show each class come first, whatever the time."""
+        self.encoded = []
+        for view in views:
+            self.cache[view]
+            self.encoded.append(view)
+            self.run.advance("reading images", len(self.encoded) / len(views))
+            if time.monotonic() > until and len(self.encoded) >= len(self.dataset.classes):
+                break
+        return len(self.encoded)
+
+    def _views(self, samples: Sequence[Sample], budget: float, rng: np.random.Generator) -> Iterator[View]:
+        """Each image as prediction sees it, then varied views, for as long as the budget lasts."""
+        budget = min(budget, 0.85 * DISK_BYTES / BYTES_PER_PIXEL / CROP**2)
+        spent = 0.0
+        # Tiles are plentiful and mostly empty, so they leave room for views that hold objects.
+        plain_budget = budget * (0.5 if self.rule.tile else 1.0)
+        for count, view in enumerate(
+            _rare_classes_first([v for s in samples for v in self.rule.views(s)], rng)
+        ):
+            if spent >= plain_budget and count >= len(self.dataset.classes):
+                break
+            spent += passes(view.size)
+            yield view
+
+        side = min(CROP, max(2, round(self.rule.size / self.rule.multiple)) * self.rule.multiple)
+        used = self.steps() * self.batch_size((side, side)) / 2  # a view seen less than twice is a poor buy
+        count = int(min((budget - spent) / passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used))
+        odds = _odds(samples)
+        for index in rng.choice(len(samples), max(0, count), p=odds / odds.sum()):
+            yield varied_view(samples[index], samples, self.rule, (side, side), rng)
+
+    def load(self, views: list[View]) -> Batch:
+        entries, device = [self.cache[view] for view in views], self.run.device
+        features = [device.maps(level) for level in zip(*(entry.features for entry in entries), strict=True)]
+        return Batch(views, device.images([entry.pixels for entry in entries]), features)
+
+
+def _rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View]:
+    """Shuffled so that any first part holds every class, and some views with no objects, about equally."""
+    labels = [np.unique(view.target().boxes.objects.labels) for view in views]
+    frequency = np.bincount(np.concatenate(labels))
+    groups = defaultdict(list)
+    for index in rng.permutation(len(views)):
+        present = labels[index]
+        groups[present[frequency[present].argmin()] if len(present) else -1].append(views[index])
+    return [view for row in zip_longest(*groups.values()) for view in row if view]
+
+
+def _odds(samples: Sequence[Sample]) -> np.ndarray:
+    """How often each image is drawn for a varied view: more if it has a rare class or many objects."""
+    labels = [sample.boxes.objects.labels for sample in samples]
+    frequency = np.bincount(np.concatenate(labels))
+    odds = np.array([np.sqrt((1 / frequency[each]).sum()) for each in labels])
+    return np.where(odds > 0, odds, odds.mean() / 2 or 1.0)

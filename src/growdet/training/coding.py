@@ -1,0 +1,149 @@
+"""Making a whitening and class codes from labelled boxes. No gradient reaches a network here."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from growdet.data.views import View
+from growdet.models.codebook import APPEARANCE, DESCRIPTOR, RANK, Code, Whitening, describe, reliability
+from growdet.models.detector import Detector
+from growdet.models.heads.locator import codebook_of
+from growdet.training.cache import FeatureCache
+
+MOST_EXAMPLES = 12_000  # held at once, over all classes
+MOST_FITTED = 3_000  # used in each trial of the cross-validation
+SHRINKAGE = 0.15
+LAYOUT_WEIGHTS = (0.5, 1.5)
+FOLDS = 4
+DEFAULT_CALIBRATION = (20.0, -3.0)  # for data with too few images to hold one out
+
+
+@dataclass(frozen=True)
+class Examples:
+    descriptors: Tensor  # (N, D)
+    labels: Tensor  # (N,)
+    images: Tensor  # (N,) equal for the examples from one image
+    objects: Tensor  # (N,) equal for the examples of one object
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Examples":
+        return Examples(self.descriptors[rows], self.labels[rows], self.images[rows], self.objects[rows])
+
+    def thinned(self, most: int) -> "Examples":
+        return self[:: len(self) // most + 1]
+
+    def added_to(self, codes: Sequence[Code]) -> list[Code]:
+        groups = (self[self.labels == label] for label in range(len(codes)))
+        return [
+            code.with_examples(own.descriptors, len(own.objects.unique()))
+            for code, own in zip(codes, groups, strict=True)
+        ]
+
+
+def gather(views: Iterable[View], cache: FeatureCache, most_per_class: float = math.inf) -> Examples:
+    """Describe the objects that are mostly in sight. Mirrored ones are left out: left is not right."""
+    descriptors, rows = [torch.zeros(0, DESCRIPTOR)], []
+    images: dict[Path, int] = {}
+    taken: Counter[int] = Counter()
+    for view in views:
+        for piece in (piece for piece in view.pieces if piece.affine.scale_x > 0):
+            boxes, visible = piece.place(piece.sample.boxes.objects)
+            image = images.setdefault(piece.sample.path, len(images))
+            # Class by class, so that not even rounding depends on which other classes are labelled.
+            for label in np.unique(boxes.labels[visible > 0.7]).tolist():
+                if taken[label] < most_per_class:
+                    chosen = np.flatnonzero((visible > 0.7) & (boxes.labels == label))
+                    patches = cache[view].features[0].permute(2, 0, 1)
+                    descriptors.append(describe(patches, torch.from_numpy(boxes.xyxy[chosen])))
+                    rows += [(label, image, image << 20 | index) for index in chosen]
+                    taken[label] += len(chosen)
+    return Examples(torch.cat(descriptors), *torch.tensor(np.array(rows, np.int64).reshape(-1, 3)).unbind(1))
+
+
+def fit_codebook(model: Detector, views: Iterable[View], cache: FeatureCache) -> bool:
+    """Give `model` one whitening and a code for each class. Returns whether `views` held any example."""
+    classes = len(model.card.classes)
+    examples = gather(views, cache, max(30, MOST_EXAMPLES // classes))
+    if len(examples):
+        codes = examples.added_to([Code.empty(0, enrolled=False)] * classes)
+        codebook_of(model).set([fit_whitening(examples, classes)], codes)
+    return len(examples) > 0
+
+
+def _class_means(values: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    counts = labels.bincount(minlength=classes)
+    return values.new_zeros(classes, values.shape[1]).index_add_(0, labels, values) / counts.clamp(min=1)[
+        :, None
+    ], counts
+
+
+def _whiten(examples: Examples, layout: float) -> Whitening:
+    """Whiten by the pooled within-class covariance: its RANK main directions, and one variance for the rest."""
+    emphasis = torch.where(torch.arange(DESCRIPTOR) < APPEARANCE, 1.0, layout)
+    means, counts = _class_means(examples.descriptors, examples.labels, int(examples.labels.max()) + 1)
+    spread = (examples.descriptors - means[examples.labels]) * emphasis / len(examples) ** 0.5
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        _, singular, directions = torch.svd_lowrank(spread, q=min(RANK, len(examples)), niter=1)
+    variances, total = singular.square(), spread.square().sum()
+    floor = (total - variances.sum()).clamp(min=0) / (DESCRIPTOR - len(variances))
+    prior = SHRINKAGE / (1 - SHRINKAGE) * total / DESCRIPTOR + 1e-6
+    shrink = 1 - ((floor + prior) / (variances + prior)).clamp(max=1).sqrt()
+    # One unseen class at the origin stands for everything else. Without it, a lone class would be the centre.
+    centre = means.sum(0) / ((counts > 0).sum() + 1)
+    missing = RANK - len(variances)
+    basis = F.pad(directions.T, (0, 0, 0, missing)).half()
+    return Whitening(centre, emphasis, basis, F.pad(shrink, (0, missing)), torch.tensor(DEFAULT_CALIBRATION))
+
+
+def _held_out_cosines(examples: Examples, classes: int, layout: float) -> tuple[Tensor, Tensor]:
+    """Cosines (M, C) of examples to codes made from other images, and their labels. -1 where there is no code."""
+    cosines, labels = [torch.zeros(0, classes)], [examples.labels[:0]]
+    folds = examples.images.unique(return_inverse=True)[1] % FOLDS
+    for fold in folds.unique():
+        held, rest = examples[folds == fold], examples[folds != fold]
+        if not len(rest):
+            continue
+        whitening = _whiten(rest, layout)
+        codes = rest.added_to([Code.empty(0, False)] * classes)
+        counts = torch.tensor([code.count for code in codes])
+        held = held[counts[held.labels] > 0]
+        table = whitening(held.descriptors) @ whitening(torch.stack([code.mean for code in codes])).T
+        cosines.append(torch.where(counts > 0, table / reliability(counts), -1.0))
+        labels.append(held.labels)
+    return torch.cat(cosines), torch.cat(labels)
+
+
+def _calibrate(cosines: Tensor, labels: Tensor) -> tuple[float, float, float]:
+    """The scale that best tells the classes apart, a bias that lets nearly all of them pass, and the loss."""
+    weights = 1 / labels.bincount()[labels]
+    own = cosines.gather(1, labels[:, None])[:, 0]
+    typical = float(own.median().clamp(min=0.1))
+    scales = [spread / typical for spread in (4, 5, 6.5, 8, 10, 12)]
+    losses = [
+        float(F.cross_entropy(cosines * s, labels, reduction="none") @ weights / weights.sum())
+        for s in scales
+    ]
+    scale = scales[int(np.argmin(losses))]
+    return scale, 1.0 - scale * min(float(own.quantile(0.05)), 0.6 * typical), min(losses)
+
+
+def fit_whitening(examples: Examples, classes: int) -> Whitening:
+    """How much layout counts, and what a cosine is worth, are both settled on held-out images."""
+    trials = {
+        layout: _held_out_cosines(examples.thinned(MOST_FITTED), classes, layout) for layout in LAYOUT_WEIGHTS
+    }
+    fits = {layout: _calibrate(*trial) for layout, trial in trials.items() if len(trial[1])}
+    if not fits:
+        return _whiten(examples, LAYOUT_WEIGHTS[0])
+    layout = min(fits, key=lambda weight: fits[weight][2])
+    return replace(_whiten(examples, layout), calibration=torch.tensor(fits[layout][:2]))
