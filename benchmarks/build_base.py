@@ -50,6 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", type=Path, default=Path("runs/base"))
+    parser.add_argument("--memory", type=float, default=1.5, help="GB of features to hold; 13 holds them all")
     arguments = parser.parse_args()
 
     dataset = read_both(arguments.data)
@@ -60,6 +61,7 @@ def main() -> None:
         open_run(settings, run, dataset)
         recipe = CachedRecipe(model, dataset, settings, run)
         recipe.nominal_seconds = VIEWS * NOMINAL_PASS_SECONDS / ENCODING_SHARE
+        recipe.cache.memory_left = int(arguments.memory * 1e9)
         feed = recipe.start(1.0)
         model = Loop(Supervised(model, feed), Schedule(5e-3, STEPS), run).fit()
         model.card = model.card.but(input=replace(model.card.input, size=PREDICTION_SIZE))
