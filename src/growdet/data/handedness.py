@@ -23,7 +23,7 @@ def handed_classes(dataset: Dataset, load: Callable[[Sample], Image.Image]) -> l
     thumbnails, labels, images = _thumbnails(dataset, load)
 
     def margins(queries: np.ndarray) -> np.ndarray:
-        """How much more each is like the nearest of its class, in other images, than the nearest of the rest."""
+        """Each one's best likeness to its own class, in other images, less its best to the rest."""
         likeness = queries.reshape(len(labels), -1) @ thumbnails.reshape(len(labels), -1).T
         likeness[images[:, None] == images] = -1
         same = labels[:, None] == labels
@@ -42,7 +42,7 @@ def _names_a_side(name: str) -> bool:
 
 
 def _thumbnails(dataset: Dataset, load: Callable[[Sample], Image.Image]) -> tuple[np.ndarray, ...]:
-    """Each class's largest object in some images: (N, SIDE, SIDE, 3) of unit length, its label and its image."""
+    """Some objects of each class: (N, SIDE, SIDE, 3) of unit length, their labels and their images."""
     samples, counts = dataset.labelled, np.zeros(len(dataset.classes), int)
     thumbnails, labels, images = [], [], []
     for index in np.random.default_rng(0).permutation(len(samples)):

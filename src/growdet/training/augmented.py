@@ -31,7 +31,9 @@ SIZES = range(256, 641, 32)  # the input sizes to choose from
 TILE_SIZE = 416
 OBJECT_PIXELS = 28  # the side that a smallish object should have in the input
 LEAST_VIEWS = 12_000  # the input is made smaller if the time would not allow this many
-SCRATCH_RATE, PRETRAINED_RATE = 6e-3, 1.5e-3
+SCRATCH_RATE, PRETRAINED_RATE = 1e-2, 1.5e-3
+# At YOLOv9's 0.03 the statistics trail far behind the weights of a short run. Averaging smooths them.
+NORM_MOMENTUM = 0.5
 
 # Augmentation only pays once images repeat, so it grows to full strength over this many epochs.
 FULL_STRENGTH_EPOCHS = 200
@@ -106,6 +108,9 @@ class AugmentedRecipe(Recipe):
         super().__init__(model, dataset, settings, run)
         self.untrained = not model.card.lineage
         self.batch_size = settings.batch or (8 if run.device.kind == "cpu" else 16)
+        for norm in model.modules():
+            if isinstance(norm, torch.nn.BatchNorm2d):
+                norm.momentum = NORM_MOMENTUM
         rule = model.card.input
         if settings.verb == "train" or settings.imgsz:
             size, tile = run.decide("input size and tile", self._choose_input)
