@@ -17,11 +17,11 @@ from growdet.methods.supervised import Supervised
 from growdet.models.coco import COCO_CLASSES
 from growdet.models.locating import BASE
 from growdet.models.starting import starting_model
-from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, CachedRecipe
+from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, CachedRecipe, passes
 from growdet.training.loop import Loop, Schedule
 
-TRAINING_SIZE, PREDICTION_SIZE = 336, 448
-VIEWS, STEPS = 7_600, 7_500
+TRAINING_SIZE, PREDICTION_SIZE = 280, 392
+BATCH, STEPS = 8, 4_800
 COCO_NAME_OF = {
     "aeroplane": "airplane",
     "diningtable": "dining table",
@@ -50,17 +50,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", type=Path, default=Path("runs/base"))
-    parser.add_argument("--memory", type=float, default=1.5, help="GB of features to hold; 13 holds them all")
+    parser.add_argument("--memory", type=float, default=1.5, help="GB of features to hold; 8 holds them all")
     arguments = parser.parse_args()
 
     dataset = read_both(arguments.data)
     with Terminal() as terminal:
-        options = {"verb": "train", "data": "coco80 + voc07", "imgsz": TRAINING_SIZE, "resume": True}
-        settings, run = plan_run(arguments.run, options | {"watcher": terminal})
+        options = {"verb": "train", "data": "coco80 + voc07", "imgsz": TRAINING_SIZE, "batch": BATCH}
+        settings, run = plan_run(arguments.run, options | {"resume": True, "watcher": terminal})
         model = run.device.place(starting_model(None, "scratch", dataset.classes))
         open_run(settings, run, dataset)
         recipe = CachedRecipe(model, dataset, settings, run)
-        recipe.nominal_seconds = VIEWS * NOMINAL_PASS_SECONDS / ENCODING_SHARE
+        # Time for each image once: a new image teaches more than another view of an old one.
+        cost = sum(passes(recipe.rule.views(sample)[0].size) for sample in dataset.samples)
+        recipe.nominal_seconds = cost * NOMINAL_PASS_SECONDS / ENCODING_SHARE
         recipe.cache.memory_left = int(arguments.memory * 1e9)
         feed = recipe.start(1.0)
         model = Loop(Supervised(model, feed), Schedule(5e-3, STEPS), run).fit()

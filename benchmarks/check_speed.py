@@ -34,7 +34,8 @@ import sys, time
 from ultralytics.data import YOLODataset
 start = time.perf_counter()
 data = {{"names": {{n: f"class{{n}}" for n in range({CLASSES})}}, "channels": 3}}
-sets = [YOLODataset(f"{{sys.argv[1]}}/images/{{split}}", data=data, augment=False) for split in ("train", "val")]
+folders = [sys.argv[1] + "/images/" + split for split in ("train", "val")]
+sets = [YOLODataset(folder, data=data, augment=False) for folder in folders]
 print(sum(len(label["cls"]) for each in sets for label in each.labels), time.perf_counter() - start)
 """
 

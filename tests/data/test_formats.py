@@ -291,3 +291,51 @@ def test_labelme_shapes(tmp_path):
     image(tmp_path / "a.jpg"), put(tmp_path / "a.json", shapes)
     dataset = read_dataset(tmp_path)
     assert (corners(dataset), kinds(dataset)) == ([BOX, [15, 15, 25, 25], [1, 1, 9, 9]], ["not_a_box"])
+
+
+def test_names_in_a_yaml_come_before_classes_txt(tmp_path):
+    lay_out(tmp_path, "label studio yolo")
+    put(tmp_path / "classes.txt", "old name"), put(tmp_path / "data.yaml", NAMES)
+    assert_one_cat(read_dataset(tmp_path))
+
+
+def test_an_unrelated_labels_folder_further_up_is_not_used(tmp_path):
+    lay_out(tmp_path / "images/2024/pets", "labelimg yolo"), put(tmp_path / "labels/other.txt", ROW)
+    assert_one_cat(read_dataset(tmp_path / "images/2024/pets"))
+
+
+def test_a_missing_split_is_not_replaced_by_the_training_images(tmp_path):
+    data = yolo(tmp_path)
+    put(data, f"{NAMES}train: {tmp_path / 'images'}\nval: /old/valid/images")
+    assert_one_cat(read_dataset(data))
+    with pytest.raises(DataError, match="cannot find /old/valid/images"):
+        read_dataset(data, purpose="eval")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", coco(categories=[(1, None)]), "class name is empty"),
+        ("a.json", labelme({"label": " ", "points": [[1, 1], [5, 5]]}), "class name is empty"),
+        ("a.xml", voc(voc_object("")), "class name is empty"),
+        ("a.xml", cvat('<box label="" xtl="1" ytl="1" xbr="5" ybr="5"/>'), "class name is empty"),
+        ("a.json", "", r"a\.json is empty"),
+        ("a.xml", voc()[:-5], "not valid XML"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_failed_exports(tmp_path, name, content, message):
+    image(tmp_path / "a.jpg"), put(tmp_path / name, content)
+    with pytest.raises(DataError, match=message):
+        read_dataset(tmp_path)
+
+
+def test_a_large_coco_file_is_recognised_and_a_results_file_is_not(tmp_path):
+    labels = {"licenses": ["x" * 100_000]} | coco(boxes=[(1, [40, 30, 20, 40])] * 2000)
+    labels["annotations"] = labels.pop("annotations")
+    (
+        image(tmp_path / "a.jpg"),
+        put(tmp_path / "a.json", labels),
+        put(tmp_path / "b.json", labels["annotations"]),
+    )
+    assert corners(read_dataset(tmp_path)) == [BOX]

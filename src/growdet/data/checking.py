@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,10 @@ class CheckReport:
 
     def to_dict(self) -> dict[str, Any]:
         counts = dict(Counter(problem.kind for problem in self.problems))
-        return asdict(self) | {"problem_counts": counts, "usable": self.usable}
+        keys = [field.name for field in fields(Problem)]  # asdict is slow on very many problems
+        problems = [{key: getattr(problem, key) for key in keys} for problem in self.problems]
+        extra = {"problems": problems, "problem_counts": counts, "usable": self.usable}
+        return asdict(replace(self, problems=[])) | extra
 
 
 def check_dataset(

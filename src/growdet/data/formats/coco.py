@@ -11,7 +11,7 @@ from typing import Any
 from growdet.data.dataset import Problem, Sample
 from growdet.data.formats.locating import IMAGE_FOLDERS, LABEL_FOLDERS, ImageIndex, child, children
 from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json
-from growdet.data.formats.source import WHOLE, Entry, Row, Source, split_role
+from growdet.data.formats.source import WHOLE, Entry, Row, Source, class_name, split_role
 from growdet.structures import Boxes, Kind
 
 SPLITS_KEY = "growdet_splits"  # growdet writes every split to one file, and lists each one's image ids here
@@ -29,9 +29,10 @@ def find_coco_files(folder: Path) -> list[Path]:
 
 
 def _is_coco(file: Path) -> bool:
+    """A list of results has some of the same keys, but is no JSON object."""
     text = peek(file)
-    keys = sum(key in text for key in (b'"images"', b'"annotations"', b'"categories"', b'"file_name"'))
-    return keys >= 2 and b'"shapes"' not in text
+    has_keys = re.search(rb'"(images|annotations)"\s*:\s*\[|"file_name"|"category_id"', text)
+    return bool(has_keys) and not text.lstrip().startswith(b"[") and b'"shapes"' not in text
 
 
 def _split_name(file: Path) -> str:
@@ -123,7 +124,7 @@ class Coco(Source):
         with expecting("each category to have an id and a name", file):
             names: dict[str, str] = {}
             for category in self._document(file)["categories"]:
-                key, name = str(_identifier(category["id"])), str(category["name"]).strip()
+                key, name = str(_identifier(category["id"])), class_name(category["name"])
                 if names.setdefault(key, name) != name:
                     raise FileFault(file, f"two categories have the id {key}", "give each its own id")
             return names

@@ -8,7 +8,7 @@ from pathlib import Path
 from growdet.data.dataset import Problem
 from growdet.data.formats.locating import IMAGE_FOLDERS, ImageIndex, child
 from growdet.data.formats.parsing import FileFault, Node, expecting, noting, read_xml
-from growdet.data.formats.source import WHOLE, Entry, Row, Source, bounds, not_a_box
+from growdet.data.formats.source import WHOLE, Entry, Row, Source, bounds, class_name, not_a_box
 from growdet.structures import Kind
 
 
@@ -47,7 +47,9 @@ class Cvat(Source):
                     expecting(f"a {shape.tag} with a label and a place", self.file, shape.line),
                 ):
                     if shape.tag in ("box", "polygon", "ellipse", "mask"):
-                        rows.append((shape.attrib["label"].strip(), *_box(shape), _kind(shape), shape.line))
+                        rows.append(
+                            (class_name(shape.attrib["label"]), *_box(shape), _kind(shape), shape.line)
+                        )
                     elif shape.tag != "tag":
                         problems.append(not_a_box(self.file, shape.tag, shape.line))
             with noting(problems), expecting("an image with a name and a size", self.file, image.line):

@@ -6,7 +6,7 @@ from pathlib import Path
 from growdet.data.dataset import Problem
 from growdet.data.formats.parsing import MAX_LIST_BYTES, expecting, noting, read_json
 from growdet.data.formats.sidecars import Parsed, Sidecars
-from growdet.data.formats.source import Row, bounds, not_a_box
+from growdet.data.formats.source import Row, bounds, class_name, not_a_box
 from growdet.structures import Kind
 
 
@@ -25,7 +25,7 @@ class LabelMe(Sidecars):
         groups: dict[tuple[str, object], int] = {}  # shapes with one label and group_id are one object
         for position, shape in enumerate(shapes, 1):
             with noting(problems), expecting(f"shape {position} to have a label and points", file):
-                name, form = shape["label"].strip(), shape.get("shape_type") or "polygon"
+                name, form = class_name(shape["label"]), shape.get("shape_type") or "polygon"
                 points = [(float(x), float(y)) for x, y in shape["points"]]
                 if form in ("point", "points", "line", "linestrip"):
                     problems.append(not_a_box(file, form))

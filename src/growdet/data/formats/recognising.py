@@ -108,10 +108,13 @@ def _by_label_files(folder: Path, images: Path | None) -> Source:
             if parts:
                 return SplitFolders({n: reader(p, images or image_folder_for(p)) for n, p in parts.items()})
             return reader(labels, images or image_folder_for(labels))
-    if not any(label_files(labels)) and not child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS)):
-        if not children(folder, *IMAGE_SUFFIXES) and (crops := Crops(folder)).members:
+    if not any(label_files(labels)):
+        has_parts = children(folder, *IMAGE_SUFFIXES) or child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS))
+        if not has_parts and (crops := Crops(folder)).members:
             return crops
-        if not find_files(folder, IMAGE_SUFFIXES):
+        if unknown := [file for file in found if file.name != "notes.json"]:
+            raise DataError(f"{unknown[0]} is empty or in no known format: name {_FORMATS}")
+        if not has_parts:
             raise DataError(f"{folder} holds no data set: name {_FORMATS}")
     return yolo_layouts.from_place(folder, images)
 

@@ -89,3 +89,10 @@ def bounds(points: Sequence[tuple[float, float]]) -> tuple[float, float, float, 
 
 def not_a_box(file: Path, shape: str, line: int | None = None) -> Problem:
     return Problem("not_a_box", str(file), f"a {shape} shape was skipped", "draw a box or a polygon", line)
+
+
+def class_name(value: object) -> str:
+    """For use inside `expecting`, which reports the fault."""
+    if not isinstance(value, str | int) or not (name := str(value).strip()):
+        raise ValueError("the class name is empty")
+    return name

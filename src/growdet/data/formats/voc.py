@@ -9,7 +9,7 @@ from growdet.data.dataset import Problem
 from growdet.data.formats.locating import child, children, image_folder_for
 from growdet.data.formats.parsing import MAX_SIDECAR_BYTES, expecting, noting, read_lines, read_xml
 from growdet.data.formats.sidecars import Parsed, Sidecars
-from growdet.data.formats.source import CLASS_LIST, MODEL_LABELLED, Row, split_role
+from growdet.data.formats.source import CLASS_LIST, MODEL_LABELLED, Row, class_name, split_role
 from growdet.data.images import IMAGE_SUFFIXES
 from growdet.data.naming import plain_text
 from growdet.structures import Boxes, Kind
@@ -40,9 +40,7 @@ class Voc(Sidecars):
         rows: list[Row] = []
         for node in root.children("object"):
             with noting(problems), expecting("an object with a name and a bndbox", file, node.line):
-                name = node.value("name")
-                if not name:
-                    raise KeyError("name")
+                name = class_name(node.value("name"))
                 x1, y1, x2, y2 = (_number(node.value(f"bndbox/{tag}"), tag) for tag in CORNERS)
                 difficult, crowd = (
                     node.value(tag).lower() in ("1", "true") for tag in ("difficult", "crowd")

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import isfinite
 from pathlib import Path
@@ -16,6 +17,7 @@ from growdet.data.formats.locating import (
     exists,
     missing_image,
     places,
+    portable,
     shared_stem,
 )
 from growdet.data.formats.parsing import (
@@ -26,7 +28,7 @@ from growdet.data.formats.parsing import (
     read_lines,
     read_text,
 )
-from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds
+from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds, split_role
 from growdet.data.images import find_images, walk_files
 from growdet.errors import DataError
 from growdet.structures import Boxes, Kind
@@ -83,9 +85,9 @@ class Yolo(Source):
 
     def _locate(self, part: str) -> Path:
         tried = places(part, self.roots)
-        # A stale path cut down to its last word, "images", would take in every split at once.
-        if len(self.splits) > 1 and len(tried) > len(self.roots) and len(Path(part).parts) > 1:
-            tried = [p for p in tried if p.parent not in self.roots or p.name.lower() not in IMAGE_FOLDERS]
+        # Cut down to its last word, a stale valid/images would be some other split's images.
+        if len(self.splits) > 1 and split_role(split := portable(part).parent.name):
+            tried = [place for place in tried if place.parent.name == split or place.parent not in self.roots]
         found = next((place for place in tried if exists(place)), None)
         if found is None and self.image_root:
             found = next(filter(exists, map(_label_folder, tried)), None)
@@ -213,15 +215,23 @@ def _without_commas(words: list[str]) -> list[str]:
 
 
 def _label_folder(images: Path) -> Path:
-    """The last "images" in the path becomes "labels"; where there is no such folder, labels lie beside."""
+    """The last "images" in the path becomes "labels", unless the labels lie beside the images."""
     parts = images.parts
-    for index in reversed(range(len(parts))):
-        if parts[index].lower() in IMAGE_FOLDERS:
-            for name in ("labels", "Labels"):
-                if exists(root := Path(*parts[:index], name)):
-                    return root.joinpath(*parts[index + 1 :])
-            break
-    return images / "labels" if exists(images / "labels") else images
+    last = max((index for index, name in enumerate(parts) if name.lower() in IMAGE_FOLDERS), default=None)
+    apart = (
+        []
+        if last is None
+        else [Path(*parts[:last], name, *parts[last + 1 :]) for name in ("labels", "Labels")]
+    )
+    if found := next(filter(exists, [*apart, images / "labels"]), None):
+        return found
+    return apart[0] if last is not None and last >= len(parts) - 2 and not _holds_text(images) else images
+
+
+def _holds_text(folder: Path) -> bool:
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
+        return any(entry.name.endswith(".txt") for entry in entries)
+    return False
 
 
 def label_files(folder: Path) -> Iterator[str]:

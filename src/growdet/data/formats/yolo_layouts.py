@@ -59,19 +59,22 @@ def from_place(place: Path, images: Path | None) -> Yolo:
         inner = child(place, IMAGE_FOLDERS) or (place if images else image_folder_for(place))
         splits = {path.name: [path] for path in children(inner) if split_role(path.name)}
         parts = splits or {WHOLE: [child(place, ["labels"]) or place if images else inner]}
-    nearby = [folder, folder / "labels", folder.parent, folder.parent / "labels", folder.parent.parent]
-    names, keypoints = _listed_names(nearby[:2]), 0
-    if not names:
-        # Further up, a file is trusted only if this folder is plainly a part of the set that it describes.
-        inside = [
-            bool(split_role(f.name)) or f.name.lower() in (*IMAGE_FOLDERS, "labels") for f in nearby[:3:2]
-        ]
-        nearby = nearby[: 2 + 2 * inside[0] + all(inside)]
-        if file := next(filter(None, map(find_yaml, nearby)), None):
+    # A folder above is searched only while this one is plainly a part of the set there.
+    nearby = [folder]
+    while len(nearby) < 3 and (
+        split_role(name := nearby[-1].name) or name.lower() in (*IMAGE_FOLDERS, "labels")
+    ):
+        nearby.append(nearby[-1].parent)
+    names: list[str] = []
+    keypoints = 0
+    for near in nearby:
+        if file := find_yaml(near):
             settings = _settings(file)
             names, keypoints = _yaml_names(settings, file), _keypoints(settings, file)
+        if names := names or _listed_names([near, near / "labels"]):
+            break
     texts = {split: [str(path) for path in paths] for split, paths in parts.items()}
-    return Yolo(texts, [folder], names or _listed_names(nearby), keypoints=keypoints, images=images)
+    return Yolo(texts, [folder], names, keypoints=keypoints, images=images)
 
 
 def find_yaml(folder: Path) -> Path | None:
