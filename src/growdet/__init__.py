@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from growdet.api.describing import info as info
     from growdet.api.enrolling import enroll as enroll
     from growdet.api.enrolling import forget as forget
+    from growdet.api.labelling import label as label
+    from growdet.api.learning import learn as learn
     from growdet.api.model import Model as Model
     from growdet.api.model import load as load
     from growdet.api.predicting import predict as predict
@@ -29,6 +31,8 @@ _HOMES = {
     "evaluate": "api.scoring",
     "forget": "api.enrolling",
     "info": "api.describing",
+    "label": "api.labelling",
+    "learn": "api.learning",
     "load": "api.model",
     "predict": "api.predicting",
     "train": "api.training",

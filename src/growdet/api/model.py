@@ -81,6 +81,9 @@ class Model:
     def enroll(self, data: PathLike | None = None, **options: Any) -> "Model":
         return growdet.enroll(self, data, **options)
 
+    def learn(self, data: PathLike, **options: Any) -> "Model":
+        return growdet.learn(self, data, **options)
+
     def forget(self, *classes: str, **options: Any) -> "Model":
         return growdet.forget(self, *classes, **options)
 

@@ -35,6 +35,19 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--device": {"help": "cpu, cuda, cuda:N or mps (default: the fastest here)"},
     "--precision": {"choices": ["float32", "bfloat16"], "help": "default: bfloat16 where it is native"},
     "--val": {"metavar": "DATA", "help": "validation data (default: DATA's own, if it has any)"},
+    "--unlabeled": {
+        "metavar": "SOURCE",
+        "action": "append",
+        "help": "images with no labels: a folder, list, video or DATA; may be given again",
+    },
+    "--teacher": {"metavar": "MODEL", "help": "distil this model into the new one"},
+    "--memory": _number(int, "N", "images kept in the run for each class, for later learning (default: 20)"),
+    "--next": {"dest": "next", **_number(int, "N", "only the N images most worth labelling")},
+    "folder": {"metavar": "FOLDER", "help": "photos, with or without labels"},
+    "--port": _number(int, "N", "default: 8765, or a free one"),
+    "--host": {"help": "listen on this address; beyond loopback, a token guards the page"},
+    "--no-browser": {"dest": "browser", "action": "store_false", "help": "only print the address"},
+    "ui --model": {"metavar": "MODEL", "help": "the grow-s to start from (default: base)"},
     "--model": {"metavar": "NAME", "help": "grow-s (default), yolov9-t|s|m|c|e or timm:NAME"},
     "--from": {"dest": "start", "metavar": "MODEL", "help": "the model to start from, or scratch"},
     "--no-pgi": {"dest": "pgi", "action": "store_false", "help": "train YOLOv9 without its auxiliary branch"},
@@ -53,14 +66,16 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 DATA = ["--split", "--classes", "--images", "--stored-frame"]
 DEVICE = ["--device", "--precision"]
 OUT = ["--out!", "--overwrite"]  # ! marks a flag that must be given
-RUN = [*OUT, "--val", "--minutes", "--epochs", "--imgsz", "--batch", "--seed", "--resume", *DATA, *DEVICE]
+LENGTH = ["--minutes", "--epochs", "--imgsz", "--batch"]
+RUN = [*OUT, "--val", "--unlabeled", *LENGTH, "--memory", "--seed", "--resume", *DATA, *DEVICE]
 
 VERBS: dict[str, tuple[str, list[str]]] = {
     "demo": (
         "draw a small data set, train on it and show the result",
         ["--out", "--overwrite", "--minutes", *DEVICE],
     ),
-    "train": ("train a detector", ["data", "--model", "--from", "--no-pgi", *RUN]),
+    "train": ("train a detector", ["data", "--model", "--from", "--teacher", "--no-pgi", *RUN]),
+    "learn": ("train in new classes or new data, and keep the old", ["model", "data", *RUN]),
     "enroll": (
         "add classes, or examples of them, with no training",
         ["model", "data", "--shots", "--negatives", "--seed", *OUT, *DATA, *DEVICE],
@@ -71,6 +86,14 @@ VERBS: dict[str, tuple[str, list[str]]] = {
         ["model", "sources", "--conf", "--format", "--out", "--overwrite", "--max-detections", *DEVICE],
     ),
     "eval": ("score a model on labelled images", ["model", "data", "--json", *DATA, *DEVICE]),
+    "label": (
+        "write what a model finds as a data set",
+        ["model", "sources", "--next", "--conf", "--format", *OUT, *DEVICE],
+    ),
+    "ui": (
+        "teach by pointing, in a web page",
+        ["folder", "--model", "--port", "--host", "--no-browser", *DEVICE],
+    ),
     "check": ("count a data set and list its problems", ["data", "--json", *DATA]),
     "convert": ("write a data set in another format", ["data", "--format!", *OUT, *DATA]),
     "info": ("describe a model, or a model name", ["model", "--json"]),
@@ -78,6 +101,7 @@ VERBS: dict[str, tuple[str, list[str]]] = {
 FORMATS = {
     "predict": ["jsonl", "coco", "yolo", "voc", "csv", "images"],
     "convert": ["coco", "yolo", "voc"],
+    "label": ["coco", "yolo", "voc"],
 }
 
 
@@ -95,6 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         for marked in names:
             name = marked.removesuffix("!")
-            details = {"choices": FORMATS[verb]} if name == "--format" else ARGUMENTS[name]
+            key = f"{verb} {name}" if f"{verb} {name}" in ARGUMENTS else name
+            details = {"choices": FORMATS[verb]} if name == "--format" else ARGUMENTS[key]
             command.add_argument(name, **details | ({"required": True} if marked != name else {}))
     return parser

@@ -52,6 +52,22 @@ def run_train(terminal: Terminal, **options: Any) -> None:
     _show_run(terminal, growdet.train(watcher=terminal, **options))
 
 
+def run_learn(terminal: Terminal, **options: Any) -> None:
+    _show_run(terminal, growdet.learn(watcher=terminal, **options))
+
+
+def run_label(terminal: Terminal, model: str, sources: list[str], **options: Any) -> None:
+    folder = growdet.label(model, *sources, watcher=terminal, **options)
+    terminal.clear()
+    show(f"Wrote {folder}, marked as model-labelled", f"Next: growdet ui {shlex.quote(str(folder))}")
+
+
+def run_ui(terminal: Terminal, **options: Any) -> None:
+    from growdet.ui import serve
+
+    serve(watcher=terminal, **options)
+
+
 def run_enroll(terminal: Terminal, **options: Any) -> None:
     model = growdet.enroll(watcher=terminal, **options)
     terminal.clear()
