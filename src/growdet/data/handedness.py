@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from growdet.data.dataset import Dataset, Sample
+from growdet.errors import DataError
 
 SIDE = 16  # of a thumbnail
 LEAST_IMAGES, MOST_IMAGES = 5, 24  # of a class that are compared
@@ -50,7 +51,10 @@ def _thumbnails(dataset: Dataset, load: Callable[[Sample], Image.Image]) -> tupl
         wanted = [label for label in np.unique(objects.labels) if counts[label] < MOST_IMAGES]
         if not wanted:
             continue
-        image = load(sample)
+        try:
+            image = load(sample)
+        except DataError:
+            continue  # training names it
         for label in wanted:
             box = objects.xyxy[(objects.sizes.prod(1) * (objects.labels == label)).argmax()]
             box = (box / ((sample.width, sample.height) * 2)).clip(0, 1) * (image.size * 2)

@@ -8,10 +8,10 @@ from growdet.training.recipe import Feed
 
 
 class Supervised(Method):
-    def __init__(self, model: Detector, feed: Feed) -> None:
+    def __init__(self, model: Detector, feed: Feed, name: str = "training") -> None:
         super().__init__(model)
-        self.feed = feed
+        self.feed, self.name = feed, name
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         batch = self.feed(step, progress)
-        return self.model.losses(batch.images, batch.targets(), batch.features)
+        return self.model.losses(self.model.see(batch.images, batch.features), batch.targets())

@@ -23,6 +23,15 @@ class Found(NamedTuple):
         return Boxes.of(self.boxes.cpu().numpy(), self.labels.cpu().numpy(), self.scores.cpu().numpy())
 
 
+class Pass(NamedTuple):
+    """All that the network makes of a batch."""
+
+    images: Tensor
+    features: list[Tensor]  # the backbone's
+    levels: list[Tensor]  # the neck's
+    outputs: Any  # the head's
+
+
 class Detector(nn.Module):
     """Images are (B, 3, H, W) RGB from 0 to 1. Cached `features` stand in for a frozen backbone's pass."""
 
@@ -33,18 +42,20 @@ class Detector(nn.Module):
         # A branch for training alone, called as (images, features, targets) -> named losses. Never saved.
         self.auxiliary: nn.Module | None = None
 
+    def see(self, images: Tensor, features: list[Tensor] | None = None) -> Pass:
+        features = features or self.backbone(images)
+        levels = self.neck(images, features)
+        return Pass(images, features, levels, self.head(levels))
+
     def forward(self, images: Tensor, features: list[Tensor] | None = None) -> tuple[Any, list[Tensor]]:
         """The head's raw outputs, and the backbone's features."""
-        features = features or self.backbone(images)
-        return self.head(self.neck(images, features)), features
+        seen = self.see(images, features)
+        return seen.outputs, seen.features
 
-    def losses(
-        self, images: Tensor, targets: Sequence[Target], features: list[Tensor] | None = None
-    ) -> dict[str, Tensor]:
-        outputs, features = self(images, features)
-        extra = self.auxiliary(images, features, targets) if self.auxiliary else {}
-        with torch.autocast(images.device.type, enabled=False):
-            return self.head.loss(outputs, targets) | extra
+    def losses(self, seen: Pass, targets: Sequence[Target]) -> dict[str, Tensor]:
+        extra = self.auxiliary(seen.images, seen.features, targets) if self.auxiliary else {}
+        with torch.autocast(seen.images.device.type, enabled=False):
+            return self.head.loss(seen.outputs, targets) | extra
 
     @torch.no_grad()
     def detect(

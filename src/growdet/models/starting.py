@@ -19,7 +19,7 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
     if name is not None:
         catalog.family_of(name)
     if start is None and name in published.SIZES.values():
-        return _with_classes(published.coco_model(name), classes)
+        return with_classes(published.coco_model(name), classes)
     if start == SCRATCH or (start is None and name not in (None, catalog.DEFAULT)):
         model = catalog.build_named(name or catalog.DEFAULT, classes)
         if isinstance(model.backbone, TimmBackbone):
@@ -31,10 +31,10 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
         model = load_detector(locate(start or "base"))
     if name not in (None, model.card.architecture):
         raise ModelError(f"{start} is a {model.card.architecture}, not a {name}: leave out --model or --from")
-    return _with_classes(model, classes)
+    return with_classes(model, classes)
 
 
-def _with_classes(model: Detector, classes: Sequence[str]) -> Detector:
+def with_classes(model: Detector, classes: Sequence[str]) -> Detector:
     """Only the class layers change, and a class whose name the model knows keeps its row of them."""
     before, model.card = model.card.classes, model.card.but(classes=list(classes))
     if isinstance(model.head, YoloHead):

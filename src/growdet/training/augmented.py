@@ -14,7 +14,7 @@ from growdet.data.dataset import Dataset, Sample
 from growdet.data.decoded import DecodedImages
 from growdet.data.handedness import handed_classes
 from growdet.data.mosaic import Composer, usual_frame
-from growdet.data.views import InputRule, View
+from growdet.data.views import Size, View
 from growdet.models.assigner import POINTS_PER_OBJECT
 from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.detector import Detector
@@ -31,6 +31,7 @@ SIZES = range(256, 641, 32)  # the input sizes to choose from
 TILE_SIZE = 416
 OBJECT_PIXELS = 28  # the side that a smallish object should have in the input
 LEAST_VIEWS = 12_000  # the input is made smaller if the time would not allow this many
+MOST_POOL = 50_000
 SCRATCH_RATE, PRETRAINED_RATE = 1e-2, 1.5e-3
 # At YOLOv9's 0.03 the statistics trail far behind the weights of a short run. Averaging smooths them.
 NORM_MOMENTUM = 0.5
@@ -83,7 +84,7 @@ class AugmentedFeed:
         return np.random.default_rng([*self.seed, 0, epoch]).permutation(len(self.samples))
 
     def __call__(self, step: int, progress: float) -> MixedBatch:
-        turn, count = self.recipe.run.turn(step), self.recipe.batch_size
+        turn, count = self.recipe.run.turn(step), self.recipe.views_a_step
         rng = np.random.default_rng([*self.seed, 1, turn])
         strength = min(1.0, turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS)
         views, partners = [], {}
@@ -97,32 +98,36 @@ class AugmentedFeed:
             if rng.random() < MOST_MIXUP * strength:
                 other = self.samples[rng.integers(len(self.samples))]
                 partners[row] = self.composer.mosaic(other, MOST_JITTER * strength, rng)
-        images = self.recipe.load(views).images
+        batch = self.recipe.load_readable(views)
         for row, partner in partners.items():
-            images[row].lerp_(self.recipe.load([partner]).images[0], rng.beta(32, 32))
-        return MixedBatch(views, recoloured(images, (1 + strength) / 2, rng), partners=partners)
+            blend = self.recipe.load_readable([partner])
+            batch.images[row].lerp_(blend.images[0], rng.beta(32, 32))
+            partners[row] = blend.views[0]
+        return MixedBatch(batch.views, recoloured(batch.images, (1 + strength) / 2, rng), partners=partners)
 
 
 class AugmentedRecipe(Recipe):
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
-        super().__init__(model, dataset, settings, run)
         self.untrained = not model.card.lineage
-        self.batch_size = settings.batch or (8 if run.device.kind == "cpu" else 16)
+        self.views_a_step = settings.batch or (8 if run.device.kind == "cpu" else 16)
+        super().__init__(model, dataset, settings, run)
         for norm in model.modules():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = NORM_MOMENTUM
-        rule = model.card.input
-        if settings.verb == "train" or settings.imgsz:
-            size, tile = run.decide("input size and tile", self._choose_input)
-            rule = replace(rule, size=size, tile=tile)
-        model.card = model.card.but(input=replace(rule, white_level=dataset.white_level or rule.white_level))
         self.images = DecodedImages(self.rule)
 
-    @property
-    def rule(self) -> InputRule:
-        return self.model.card.input
+    def batch_size(self, size: Size) -> int:
+        return self.views_a_step
 
-    def _choose_input(self) -> tuple[int, int | None]:
+    def pool_size(self, share: float) -> int:
+        """Few enough that each is seen several times."""
+        left = self.run.seconds_left()
+        if left is None:
+            return min(MOST_POOL, 30 * len(self.dataset.labelled))
+        each = self._seconds_a_view() * (self.rule.size / SIZES[0]) ** 2
+        return int(np.clip(share * left / each / 2, self.views_a_step, MOST_POOL))
+
+    def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to learn."""
         asked = self.settings.imgsz
         if tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1]):
@@ -141,7 +146,7 @@ class AugmentedRecipe(Recipe):
     def _seconds_a_view(self) -> float:
         """At the smallest size. Training takes about four times as long as the pass that is timed."""
         pixels = torch.zeros(SIZES[0], SIZES[0], 3, dtype=torch.uint8)
-        images, times = self.run.device.images([pixels] * min(self.batch_size, 8)), []
+        images, times = self.run.device.images([pixels] * min(self.views_a_step, 8)), []
         for _ in range(2):
             began = time.monotonic()
             with torch.no_grad(), self.run.device.autocast():
@@ -191,10 +196,15 @@ class AugmentedRecipe(Recipe):
         if epochs is None and self.run.deadline is None:
             # Small sets need more epochs than large ones, though fewer views in all.
             epochs = max(30, round((1500 if self.untrained else 750) / math.sqrt(count)))
-        steps = math.ceil(epochs * count / self.batch_size) if epochs else math.inf
+        steps = math.ceil(epochs * count / self.views_a_step) if epochs else math.inf
         scratch = self.untrained and not isinstance(self.model.backbone, TimmBackbone)
         return Schedule(SCRATCH_RATE if scratch else PRETRAINED_RATE, steps, until)
 
     def load(self, views: list[View]) -> Batch:
         pixels = [view.render(lambda piece: self.images[piece.sample]) for view in views]
         return Batch(views, self.run.device.images(pixels))
+
+    def class_map(self, model: Detector, sample: Sample) -> tuple[Tensor, View]:
+        view = self.rule.views(sample)[0]
+        with torch.no_grad(), self.run.device.autocast():
+            return model.see(self.load([view]).images).levels[1].float(), view

@@ -1,23 +1,26 @@
 """The recipe for grow-s: encode a set of views once, then train the locator on them many times."""
 
+import copy
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from growdet.data.augment import varied_view
 from growdet.data.dataset import Dataset, Sample
-from growdet.data.views import InputRule, Size, View
+from growdet.data.views import Size, View
+from growdet.errors import DataError
 from growdet.models.backbones.dino import PATCH
 from growdet.models.detector import Detector
+from growdet.models.heads.locator import codebook_of
 from growdet.training.cache import DISK_BYTES, FeatureCache
-from growdet.training.coding import fit_codebook
+from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
 from growdet.training.loop import Schedule
 from growdet.training.recipe import Batch, Feed, Recipe
 from growdet.training.run import Run
@@ -64,27 +67,23 @@ class CachedFeed:
 
     def __call__(self, step: int, progress: float) -> Batch:
         number, position = divmod(self.recipe.run.turn(step), self.length)
-        return self.recipe.load(self.round(number)[position])
+        return self.recipe.load_readable(self.round(number)[position])
 
 
 class CachedRecipe(Recipe):
+    trains_backbone = False
+
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
-        super().__init__(model, dataset, settings, run)
-        self.encoded: list[View] = []  # by the latest call of `feed`
         self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))
-        self.pass_seconds = NOMINAL_PASS_SECONDS if run.deadline is None else self._time_a_pass()
-        rule = model.card.input
-        if settings.verb == "train" or settings.imgsz:
-            size, tile = run.decide("input size and tile", self._choose_input)
-            rule = replace(rule, size=size, tile=tile)
-        model.card = model.card.but(input=replace(rule, white_level=dataset.white_level or rule.white_level))
+        super().__init__(model, dataset, settings, run)
         self.cache = FeatureCache(model, run.device)
+        self.encoded: list[View] = []  # those that show labelled objects
+        self.earlier = copy.deepcopy(codebook_of(model)) if settings.verb == "learn" else None
 
-    @property
-    def rule(self) -> InputRule:
-        return self.model.card.input
-
-    def _time_a_pass(self) -> float:
+    @cached_property
+    def pass_seconds(self) -> float:
+        if self.run.deadline is None:
+            return NOMINAL_PASS_SECONDS
         images = self.run.device.images([torch.zeros(CROP, CROP, 3, dtype=torch.uint8)])
         times = []
         for _ in range(3):
@@ -99,7 +98,7 @@ class CachedRecipe(Recipe):
         left = self.run.seconds_left()
         return share * (self.nominal_seconds if left is None else left) / self.pass_seconds
 
-    def _choose_input(self) -> tuple[int, int | None]:
+    def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to encode them all."""
         asked = self.settings.imgsz
         if tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1]):
@@ -125,31 +124,60 @@ class CachedRecipe(Recipe):
     def schedule(self, until: float) -> Schedule:
         return Schedule(RATE, self.steps(), until)
 
+    def pool_size(self, share: float) -> int:
+        sample = self.dataset.labelled[0]
+        each = sum(passes(view.size) for view in self.rule.views(sample)) + 1  # and one varied view
+        return max(1, int(self._affordable(share) / each))
+
+    def pool_size(self, share: float) -> int:
+        sample = self.dataset.labelled[0]
+        each = sum(passes(view.size) for view in self.rule.views(sample)) + 1  # and one varied view
+        return max(1, int(self._affordable(share) / each))
+
     def start(self, share: float) -> Feed:
         try:
             return self.feed(self.dataset.labelled, share * ENCODING_SHARE, stream=0)
         finally:  # codes from whatever was encoded, so that even an early stop leaves a model that works
-            if fit_codebook(self.model, self.encoded, self.cache):
+            if self.encoded:
+                self.recode(self.model)
                 self.run.save(self.model)
+
+    def recode(self, model: Detector, more: Sequence[Sample] = ()) -> None:
+        views = [*self.encoded, *(view for sample in more for view in self.rule.views(sample))]
+        classes = len(model.card.classes)
+        examples = gather(views, self.cache, max(30, MOST_EXAMPLES // classes))
+        if not len(examples):
+            raise DataError(f"no image with a box in {self.settings.data} can be read")
+        if self.earlier is None:
+            codebook_of(model).set(*fit_codebook(examples, classes))
+        else:
+            taught = [count > 0 for count in self.dataset.box_counts().values()]
+            codebook_of(model).set(*grow_codebook(self.earlier, examples, taught))
 
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> CachedFeed:
         name, until = f"views of stream {stream}", self.run.until(min(0.8, share * 1.15))
         budget = self.run.decide(f"passes for {name}", lambda: self._affordable(share))
         views = list(self._views(samples, budget, np.random.default_rng([self.run.seed, stream])))
-        count = self.run.decide(name, lambda: self._encode(views, until))
-        self.encoded = views[:count]
-        return CachedFeed(self, self.encoded, stream)
+        earlier = list(self.encoded)
+        count, damaged = self.run.decide(name, lambda: self._encode(views, until))
+        views = [view for position, view in enumerate(views[:count]) if position not in damaged]
+        if not views:
+            raise DataError(f"none of {len(samples)} images can be read; the first is {samples[0].path}")
+        self.encoded = earlier + list(filter(_shows_objects, views))
+        return CachedFeed(self, views, stream)
 
-    def _encode(self, views: list[View], until: float) -> int:
-        """Returns how many there was time for. Enough to show each class come first, whatever the time."""
-        self.encoded = []
-        for view in views:
-            self.cache[view]
-            self.encoded.append(view)
-            self.run.advance("reading images", len(self.encoded) / len(views))
-            if time.monotonic() > until and len(self.encoded) >= len(self.dataset.classes):
+    def _encode(self, views: list[View], until: float) -> tuple[int, list[int]]:
+        """How many there was time for, and which are damaged. Enough to show each class come first."""
+        damaged = []
+        for position, view in enumerate(views):
+            if not self.can_read(view):
+                damaged.append(position)
+            elif _shows_objects(view):
+                self.encoded.append(view)
+            self.run.advance("reading images", (position + 1) / len(views))
+            if time.monotonic() > until and position >= len(self.dataset.classes):
                 break
-        return len(self.encoded)
+        return position + 1, damaged
 
     def _views(self, samples: Sequence[Sample], budget: float, rng: np.random.Generator) -> Iterator[View]:
         """Each image as prediction sees it, then varied views, for as long as the budget lasts."""
@@ -176,6 +204,18 @@ class CachedRecipe(Recipe):
         entries, device = [self.cache[view] for view in views], self.run.device
         features = [device.maps(level) for level in zip(*(entry.features for entry in entries), strict=True)]
         return Batch(views, device.images([entry.pixels for entry in entries]), features)
+
+    def class_map(self, model: Detector, sample: Sample) -> tuple[Tensor, View]:
+        view = self.rule.views(sample)[0]
+        return self.cache[view].features[0].permute(2, 0, 1)[None].float(), view
+
+    def studied(self) -> list[Sample]:
+        shown = {piece.sample.path for view in self.encoded for piece in view.pieces}
+        return [sample for sample in self.dataset.labelled if sample.path in shown]
+
+
+def _shows_objects(view: View) -> bool:
+    return len(view.target().boxes.objects) > 0
 
 
 def _rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View]:

@@ -12,9 +12,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.data.views import View
-from growdet.models.codebook import APPEARANCE, DESCRIPTOR, RANK, Code, Whitening, describe, reliability
-from growdet.models.detector import Detector
-from growdet.models.heads.locator import codebook_of
+from growdet.models.codebook import (
+    APPEARANCE,
+    DESCRIPTOR,
+    RANK,
+    Code,
+    Codebook,
+    Whitening,
+    describe,
+    reliability,
+)
 from growdet.training.cache import FeatureCache
 
 MOST_EXAMPLES = 12_000  # held at once, over all classes
@@ -22,6 +29,7 @@ MOST_FITTED = 3_000  # used in each trial of the cross-validation
 SHRINKAGE = 0.15
 LAYOUT_WEIGHTS = (0.5, 1.5)
 FOLDS = 4
+NEW_WHITENING_COST = 1.25  # scores compare best within one whitening, so a new one must be clearly better
 DEFAULT_CALIBRATION = (20.0, -3.0)  # for data with too few images to hold one out
 
 
@@ -69,21 +77,56 @@ def gather(views: Iterable[View], cache: FeatureCache, most_per_class: float = m
     return Examples(torch.cat(descriptors), *torch.tensor(np.array(rows, np.int64).reshape(-1, 3)).unbind(1))
 
 
-def fit_codebook(model: Detector, views: Iterable[View], cache: FeatureCache) -> bool:
-    """Give `model` one whitening and a code for each class. Returns whether `views` held any example."""
-    classes = len(model.card.classes)
-    examples = gather(views, cache, max(30, MOST_EXAMPLES // classes))
-    if len(examples):
-        codes = examples.added_to([Code.empty(0, enrolled=False)] * classes)
-        codebook_of(model).set([fit_whitening(examples, classes)], codes)
-    return len(examples) > 0
+def fit_codebook(examples: Examples, classes: int) -> tuple[list[Whitening], list[Code]]:
+    """One whitening, and a code for each class."""
+    return [fit_whitening(examples, classes)], examples.added_to([Code.empty(0, enrolled=False)] * classes)
+
+
+def grow_codebook(
+    earlier: Codebook, examples: Examples, taught: Sequence[bool]
+) -> tuple[list[Whitening], list[Code]]:
+    """`earlier`, with the examples of the `taught` classes added. Its whitenings and other codes stay as they are.
+
+    New classes take the whitening under which held-out examples are named best. That may be a new one.
+    """
+    old, known = earlier.whitenings(), earlier.codes()
+    is_taught = torch.tensor(taught)
+
+    def grown(index: int, examples: Examples) -> tuple[list[Whitening], list[Code]]:
+        codes = known + [Code.empty(index, enrolled=False)] * (len(taught) - len(known))
+        codes = examples[is_taught[examples.labels]].added_to(codes)
+        fresh = [fit_whitening(examples, len(taught))] if index == len(old) else []
+        return old + fresh, [
+            replace(c, enrolled=False) if t else c for c, t in zip(codes, taught, strict=True)
+        ]
+
+    def loss(index: int) -> float:
+        trial = Codebook()
+        trial.set(*grown(index, rest))
+        named = held[trial.counts[held.labels] > 0]
+        logits = F.pad(trial.logits(named.descriptors), (0, 1))  # the last is the background
+        return _balanced_loss(logits, named.labels) * (NEW_WHITENING_COST if index == len(old) else 1)
+
+    some = examples.thinned(MOST_FITTED)
+    folds = _folds(some)
+    held, rest = some[folds == 0], some[folds != 0]
+    comparable = len(known) < len(taught) and len(rest)
+    return grown(min(range(len(old) + 1), key=loss) if comparable else len(old) - 1, examples)
+
+
+def _folds(examples: Examples) -> Tensor:
+    return examples.images.unique(return_inverse=True)[1] % FOLDS
+
+
+def _balanced_loss(logits: Tensor, labels: Tensor) -> float:
+    weights = 1 / labels.bincount()[labels]
+    return float(F.cross_entropy(logits, labels, reduction="none") @ weights / weights.sum().clamp(min=1))
 
 
 def _class_means(values: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     counts = labels.bincount(minlength=classes)
-    return values.new_zeros(classes, values.shape[1]).index_add_(0, labels, values) / counts.clamp(min=1)[
-        :, None
-    ], counts
+    sums = values.new_zeros(classes, values.shape[1]).index_add_(0, labels, values)
+    return sums / counts.clamp(min=1)[:, None], counts
 
 
 def _whiten(examples: Examples, layout: float) -> Whitening:
@@ -108,7 +151,7 @@ def _whiten(examples: Examples, layout: float) -> Whitening:
 def _held_out_cosines(examples: Examples, classes: int, layout: float) -> tuple[Tensor, Tensor]:
     """Cosines (M, C) of examples to codes made from other images, and their labels. -1 where there is no code."""
     cosines, labels = [torch.zeros(0, classes)], [examples.labels[:0]]
-    folds = examples.images.unique(return_inverse=True)[1] % FOLDS
+    folds = _folds(examples)
     for fold in folds.unique():
         held, rest = examples[folds == fold], examples[folds != fold]
         if not len(rest):
@@ -125,14 +168,10 @@ def _held_out_cosines(examples: Examples, classes: int, layout: float) -> tuple[
 
 def _calibrate(cosines: Tensor, labels: Tensor) -> tuple[float, float, float]:
     """The scale that best tells the classes apart, a bias that lets nearly all of them pass, and the loss."""
-    weights = 1 / labels.bincount()[labels]
     own = cosines.gather(1, labels[:, None])[:, 0]
     typical = float(own.median().clamp(min=0.1))
     scales = [spread / typical for spread in (4, 5, 6.5, 8, 10, 12)]
-    losses = [
-        float(F.cross_entropy(cosines * s, labels, reduction="none") @ weights / weights.sum())
-        for s in scales
-    ]
+    losses = [_balanced_loss(cosines * scale, labels) for scale in scales]
     scale = scales[int(np.argmin(losses))]
     return scale, 1.0 - scale * min(float(own.quantile(0.05)), 0.6 * typical), min(losses)
 

@@ -43,12 +43,16 @@ class Method(ABC):
     name = "training"  # of the phase, in progress lines and the checkpoint's file name
 
     def __init__(self, model: Detector) -> None:
-        self.model = model
+        self.model = model.requires_grad_()
         self.average = copy.deepcopy(model).eval().requires_grad_(False)  # what is kept, and any teacher
 
     @abstractmethod
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         """The terms to sum, for a step that starts `progress` (0 to 1) through the phase."""
+
+    def parameters(self) -> list[nn.Parameter]:
+        """What the optimiser changes."""
+        return list(self.model.parameters())
 
     def begin(self) -> None:
         """Set training modes. Override it to keep parts frozen."""
@@ -79,8 +83,7 @@ class Loop:
     def __init__(self, method: Method, schedule: Schedule, run: Run) -> None:
         self.method, self.schedule, self.run = method, schedule, run
         self.path = run.folder / CHECKPOINTS / f"{method.name.replace(' ', '-')}.safetensors"
-        trained = [parameter for parameter in method.model.parameters() if parameter.requires_grad]
-        self.optimiser = Optimiser(trained, schedule.decay, PRECISIONS[run.device.precision])
+        self.optimiser = Optimiser(method.parameters(), schedule.decay, PRECISIONS[run.device.precision])
         self.statistics = _statistics(method.model)
         self.followed = [*method.model.parameters(), *self.statistics]
         self.averages = [*method.average.parameters(), *_statistics(method.average)]
@@ -89,8 +92,8 @@ class Loop:
 
     def fit(self) -> Detector:
         """Train to the end of the schedule, from the checkpoint if there is one. Returns the average."""
-        if self.path.exists():
-            self._restore()
+        if checkpoint := self.run.team.agree(lambda: self.path.exists() and read_tensors(self.path)):
+            self._restore(*checkpoint)
         self.method.begin()
         began = saved = time.monotonic()
         resumed_at = self.progress
@@ -99,7 +102,9 @@ class Loop:
                 self.run.advance(self.method.name, self.progress)
                 self._step()
                 now, before = time.monotonic(), self.progress
-                spent = (now - began) / max(self.schedule.until - began, 1e-9)
+                spent = self.run.team.agree(
+                    lambda: (time.monotonic() - began) / max(self.schedule.until - began, 1e-9)
+                )
                 self.progress = min(
                     1.0, max(self.step / self.schedule.steps, resumed_at + (1 - resumed_at) * spent)
                 )
@@ -114,14 +119,15 @@ class Loop:
         return self.method.average
 
     def _step(self) -> None:
-        model = self.method.model
-        torch.manual_seed(self.run.seed * 1_000_003 + self.step)
+        torch.manual_seed(self.run.seed * 1_000_003 + self.run.turn(self.step))
         statistics = torch._foreach_mul(self.statistics, 1.0) if self.statistics else []
         with self.run.device.autocast():
             losses = self.method.losses(self.step, self.progress)
         total = torch.stack(list(losses.values())).sum()
-        model.zero_grad()
+        torch._foreach_zero_(self.optimiser.gradients)
         total.backward()
+        total = total.detach()
+        self.run.team.average([total, *self.statistics, *self.optimiser.gradients])
         norm = nn.utils.clip_grad_norm_(
             self.optimiser.parameters, 10.0, foreach=self.run.device.kind != "mps"
         )
@@ -161,14 +167,15 @@ class Loop:
         }
 
     def _save(self) -> None:
+        if not self.run.team.leads:
+            return
         tensors = {f"{part}/{name}": t for part, table in self._parts().items() for name, t in table.items()}
         position = [self.step, self.progress, self.recent, self.run.history]
         self.method.publish(self.run)
         write_tensors(self.path, tensors, {"position": json.dumps(position)})
         self.run.write_log()
 
-    def _restore(self) -> None:
-        tensors, metadata = read_tensors(self.path)
+    def _restore(self, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")

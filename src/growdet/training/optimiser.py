@@ -28,6 +28,10 @@ class Optimiser:
     def __init__(self, parameters: Iterable[nn.Parameter], decay: float, dtype: torch.dtype) -> None:
         self.parameters = list(parameters)
         self.decay, self.dtype = decay, dtype
+        # Made once and zeroed in place, so a parameter that a step leaves unused still has one.
+        self.gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
+        for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
+            parameter.grad = gradient
         # Output layers with a few rows gain nothing from orthogonal rows.
         shapes: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
         self.others = []
@@ -67,4 +71,5 @@ class Optimiser:
 
 
 def _gradient(parameter: nn.Parameter) -> Tensor:
-    return torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    assert parameter.grad is not None
+    return parameter.grad

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from growdet.data.dataset import Dataset, Sample
-from growdet.data.views import View
+from growdet.data.views import InputRule, Size, View
+from growdet.errors import DataError
 from growdet.inference.tiling import join_tiles
 from growdet.models.card import MAX_DETECTIONS
 from growdet.models.detector import Detector
@@ -33,11 +34,43 @@ class Batch:
 Feed = Callable[[int, float], Batch]
 
 
+def interleaved(main: Feed, other: Feed, every: int) -> Feed:
+    """One step in `every` comes from `other`."""
+
+    def feed(step: int, progress: float) -> Batch:
+        rounds, position = divmod(step, every)
+        return other(rounds, progress) if position == every - 1 else main(step - rounds, progress)
+
+    return feed
+
+
 class Recipe(ABC):
     """Making one settles the model's input rule. `share` is always a part of the time that is left."""
 
+    trains_backbone = True
+
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.model, self.dataset, self.settings, self.run = model, dataset, settings, run
+        rule = model.card.input
+        if settings.verb == "train" or settings.imgsz:
+            size, tile = run.decide("input size and tile", self.choose_input)
+            rule = replace(rule, size=size, tile=tile)
+        model.card = model.card.but(input=replace(rule, white_level=dataset.white_level or rule.white_level))
+
+    @property
+    def rule(self) -> InputRule:
+        return self.model.card.input
+
+    @abstractmethod
+    def choose_input(self) -> tuple[int, int | None]:
+        """The input size, and the side of tiles if the objects call for them."""
+
+    @abstractmethod
+    def batch_size(self, size: Size) -> int: ...
+
+    @abstractmethod
+    def pool_size(self, share: float) -> int:
+        """How many unlabelled images are worth taking, if getting them ready may spend `share`."""
 
     @abstractmethod
     def start(self, share: float) -> Feed:
@@ -57,6 +90,33 @@ class Recipe(ABC):
     @abstractmethod
     def load(self, views: list[View]) -> Batch:
         """Views of one size, just as they are."""
+
+    @abstractmethod
+    def class_map(self, model: Detector, sample: Sample) -> tuple[Tensor, View]:
+        """(1, C, h, w) features from which `model` tells classes apart, and their view."""
+
+    def studied(self) -> list[Sample]:
+        """The images with objects that training had time for."""
+        return [sample for sample in self.dataset.labelled if len(sample.boxes.objects)]
+
+    def recode(self, model: Detector, more: Sequence[Sample] = ()) -> None:  # noqa: B027
+        """Make again whatever `model` takes from labels without gradients, now from `more` images too."""
+
+    def can_read(self, view: View) -> bool:
+        """Damage in the middle of a file shows only when it is decoded."""
+        try:
+            self.load([view])
+        except DataError as error:
+            self.run.warn(f"skipped: {error}")
+            return False
+        return True
+
+    def load_readable(self, views: list[View]) -> Batch:
+        """A view that cannot be read becomes a blank one, with no labels."""
+        try:
+            return self.load(views)
+        except DataError:
+            return self.load([view if self.can_read(view) else View(view.size, ()) for view in views])
 
     def detect(self, model: Detector, sample: Sample, conf: float, limit: int = MAX_DETECTIONS) -> Boxes:
         """What `predict` would find, by way of any cache. `model` must be in evaluation mode."""

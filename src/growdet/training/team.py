@@ -1,0 +1,62 @@
+"""The processes that train one model together. Without torchrun, the team is this process alone."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from growdet.errors import GrowdetError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls) -> "Team":
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if not dist.is_initialized():
+            backend = "gloo"
+            if torch.cuda.is_available():
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+                backend = "cpu:gloo,cuda:nccl"
+            dist.init_process_group(backend, timeout=timedelta(hours=12))  # the leader may score for long
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone reads and writes the run folder, which the others' machines need not have."""
+        return self.rank == 0
+
+    def agree(self, compute: Callable[[], T]) -> T:
+        """The leader computes, and all get its answer or its error."""
+        if self.size == 1:
+            return compute()
+        answer: list[Any] = [None]
+        if self.leads:
+            try:
+                answer = [compute()]
+            except GrowdetError as error:
+                answer = [error]
+        dist.broadcast_object_list(answer, device=torch.device("cpu"))
+        if isinstance(answer[0], GrowdetError):
+            raise answer[0]
+        return answer[0]
+
+    @torch.no_grad()
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each by its mean over the team."""
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
+            dist.all_reduce(flat)
+            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(part.view(tensor.shape))
