@@ -9,10 +9,12 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from growdet.api.runs import close_run, open_run, plan_run
+from growdet.api.closing import close_run
+from growdet.api.runs import open_run, plan_run
 from growdet.cli.terminal import Terminal
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
+from growdet.methods.memory import Memory
 from growdet.methods.supervised import Supervised
 from growdet.models.coco import COCO_CLASSES
 from growdet.models.locating import BASE
@@ -20,8 +22,9 @@ from growdet.models.starting import starting_model
 from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, CachedRecipe, passes
 from growdet.training.loop import Loop, Schedule
 
-TRAINING_SIZE, PREDICTION_SIZE = 280, 392
-BATCH, STEPS = 8, 4_800
+TRAINING_SIZE, PREDICTION_SIZE = 308, 392
+BATCH, STEPS = 8, 7_000
+VIEWS_AN_IMAGE = 1.5  # each as it is, and then varied views
 COCO_NAME_OF = {
     "aeroplane": "airplane",
     "diningtable": "dining table",
@@ -50,26 +53,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", type=Path, default=Path("runs/base"))
-    parser.add_argument("--memory", type=float, default=1.5, help="GB of features to hold; 8 holds them all")
+    parser.add_argument("--memory", type=float, default=1.5, help="GB of features to hold; 15 holds them all")
     arguments = parser.parse_args()
 
     dataset = read_both(arguments.data)
     with Terminal() as terminal:
         options = {"verb": "train", "data": "coco80 + voc07", "imgsz": TRAINING_SIZE, "batch": BATCH}
-        settings, run = plan_run(arguments.run, options | {"resume": True, "watcher": terminal})
+        settings, run = plan_run(arguments.run, options | {"memory": 0, "resume": True, "watcher": terminal})
         model = run.device.place(starting_model(None, "scratch", dataset.classes))
         open_run(settings, run, dataset)
         recipe = CachedRecipe(model, dataset, settings, run)
-        # Time for each image once: a new image teaches more than another view of an old one.
         cost = sum(passes(recipe.rule.views(sample)[0].size) for sample in dataset.samples)
-        recipe.nominal_seconds = cost * NOMINAL_PASS_SECONDS / ENCODING_SHARE
+        recipe.nominal_seconds = VIEWS_AN_IMAGE * cost * NOMINAL_PASS_SECONDS / ENCODING_SHARE
         recipe.cache.memory_left = int(arguments.memory * 1e9)
         feed = recipe.start(1.0)
         model = Loop(Supervised(model, feed), Schedule(5e-3, STEPS), run).fit()
         model.card = model.card.but(input=replace(model.card.input, size=PREDICTION_SIZE))
         # The threshold comes from COCO alone, where every class is labelled.
         recipe.dataset = replace(dataset, samples=dataset.samples[:1100])
-        base = close_run(model, recipe, None)
+        base = close_run(model, recipe, None, Memory(dataset.classes))
     base.detector.card = base.card.but(lineage=[{"verb": "base", "images": len(dataset.samples)}])
     base.save(BASE, overwrite=True)
 

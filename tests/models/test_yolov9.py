@@ -133,7 +133,7 @@ def test_decoding_keeps_exactly_the_points_over_the_threshold():
 def test_timm_backbones_train_at_any_size_and_reload(name, tmp_path):
     model, images = built(f"timm:{name}"), torch.rand(2, 3, 64, 96)
     model.auxiliary = build_pgi(model)
-    assert all(loss.isfinite() for loss in model.losses(images, TARGETS).values())
+    assert all(loss.isfinite() for loss in model.losses(model.see(images), TARGETS).values())
     save_detector(model, tmp_path / "model")
     expected = model.eval()(images)[0].points.logits
     torch.testing.assert_close(load_detector(tmp_path / "model")(images)[0].points.logits, expected)

@@ -8,7 +8,6 @@ from PIL import Image
 
 from growdet.api.enrolling import enroll
 from growdet.api.model import Model
-from growdet.api.runs import REPORT_FILE
 from growdet.api.training import train
 from growdet.data.drawing import draw_boxes
 from growdet.data.images import find_images, read_image
@@ -16,6 +15,7 @@ from growdet.data.synthetic import draw_dataset
 from growdet.evaluation.metrics import Metrics
 from growdet.files import PathLike, atomic, refuse_existing
 from growdet.progress import SILENT, Watcher
+from growdet.training.run import REPORT_FILE
 
 TRAINED, ENROLLED = ["nut", "bolt", "key"], "gear"
 SIZE = 448, 336

@@ -1,14 +1,22 @@
 """The verb `train`."""
 
+from collections.abc import Sequence
 from typing import Unpack
 
-from growdet.api.model import Model
-from growdet.api.runs import RunOptions, close_run, open_run, plan_run, read_training_data, training_share
-from growdet.api.scoring import numbered_as
+from growdet.api.closing import close_run, training_part
+from growdet.api.model import Model, load
+from growdet.api.runs import Data, RunOptions, open_run, plan_run, read_data
+from growdet.data.dataset import Sample
+from growdet.evaluation.report import Section
 from growdet.files import PathLike
-from growdet.methods.supervised import Supervised
+from growdet.methods.distillation import MOST_POOL, taught_by
+from growdet.methods.memory import Memory
+from growdet.methods.semi_supervised import PooledRun, draw_pool
+from growdet.methods.supervised import Objective, Supervised
+from growdet.models.detector import Detector
 from growdet.models.starting import starting_model
 from growdet.training.loop import Loop
+from growdet.training.recipe import Recipe
 from growdet.training.recipes import recipe_for
 
 
@@ -18,6 +26,7 @@ def train(
     out: PathLike | None = None,
     model: str | None = None,
     start: PathLike | None = None,
+    teacher: PathLike | None = None,
     pgi: bool | None = None,
     **options: Unpack[RunOptions],
 ) -> Model:
@@ -26,17 +35,41 @@ def train(
     `model` is a model name. `start` is the CLI's --from: a model, or "scratch". With no `out`, the run goes
     to a new folder under runs/.
     """
-    settings, run = plan_run(
-        out, {"verb": "train", "data": data, "model": model, "start": start, "pgi": pgi, **options}
-    )
+    given = {"verb": "train", "data": data, "model": model, "start": start, "teacher": teacher, "pgi": pgi}
+    settings, run = plan_run(out, given | dict(options))
     with run.stopping_on_ctrl_c():
-        dataset, validation = read_training_data(settings, run)
-        validation = validation and numbered_as(validation, dataset.classes, run.watcher)
-        detector = run.device.place(starting_model(settings.model, settings.start, dataset.classes))
-        open_run(settings, run, dataset)
+        device = run.device
+        guide = settings.teacher and load(
+            settings.teacher, device=str(device.torch_device), precision=device.precision
+        )
+        read = read_data(settings, run, guide.classes if guide else [], any_pool=bool(guide))
+        detector = device.place(starting_model(settings.model, settings.start, read.training.classes))
+        open_run(settings, run, read.training)
+        if guide:
+            pool = draw_pool(read.pool, MOST_POOL, run) if read.pool else []
+            dataset, held = taught_by(guide.engine, read.training, pool, run), []
+            read = read.without_pool()
+        else:
+            dataset, held = read.split(run.seed)
         recipe = recipe_for(detector, dataset, settings, run)
-        run.say(f"Model: {detector.card.architecture} at {detector.card.input.size} px, on {run.device}")
-        until = run.until(training_share(run, validation))
-        feed = recipe.start(training_share(run, validation))
-        trained = Loop(Supervised(detector, feed), recipe.schedule(until), run).fit()
-        return close_run(trained, recipe, validation)
+        trained, sections = teach(recipe, Supervised, read, held)
+        recipe.dataset = read.training
+        return close_run(trained, recipe, read.validation, Memory(dataset.classes), sections)
+
+
+def teach(
+    recipe: Recipe, objective: Objective, read: Data, held: Sequence[Sample], spare: float = 0.0
+) -> tuple[Detector, list[Section]]:
+    """Train the recipe's model, with the pool if there is one, and leave a `spare` share of the time.
+
+    Also gives what the report should add.
+    """
+    run, card = recipe.run, recipe.model.card
+    run.say(f"Model: {card.architecture} at {card.input.size} px, on {run.device}")
+    part = training_part(recipe, read.validation) - spare
+    if read.pool:
+        judges = read.validation.labelled if read.validation else []
+        model, section = PooledRun(recipe, objective, held, judges).fit(read.pool, part)
+        return model, [section]
+    feed = recipe.start(run.share_until(run.by(part)))
+    return Loop(objective(recipe.model, feed, "training"), recipe.schedule(run.by(part)), run).fit(), []

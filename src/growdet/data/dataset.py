@@ -63,6 +63,12 @@ class Dataset:
         labels = Boxes.join([sample.boxes for sample in self.samples]).objects.labels
         return dict(zip(self.classes, np.bincount(labels, minlength=len(self.classes)).tolist(), strict=True))
 
+    def with_known(self, names: Sequence[str]) -> "Dataset":
+        """Say that its images are fully labelled for these classes alone, whichever others are added later."""
+        known = frozenset(map(self.classes.index, names))
+        samples = [replace(s, target=replace(s.target, known=known)) if s.target else s for s in self.samples]
+        return replace(self, samples=samples)
+
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Number the boxes by `classes`, matched by name. Boxes of other classes are dropped."""
         index = {name: position for position, name in enumerate(classes)}

@@ -21,7 +21,7 @@ from growdet.models.detector import Detector
 from growdet.models.heads.yolo import STRIDES, YoloHead
 from growdet.models.yolov9 import build_pgi
 from growdet.structures import Boxes, Target
-from growdet.training.loop import Schedule
+from growdet.training.loop import Schedule, batch_norms
 from growdet.training.recipe import Batch, Feed, Recipe
 from growdet.training.run import Run
 from growdet.training.settings import Settings
@@ -111,9 +111,8 @@ class AugmentedRecipe(Recipe):
         self.untrained = not model.card.lineage
         self.views_a_step = settings.batch or (8 if run.device.kind == "cpu" else 16)
         super().__init__(model, dataset, settings, run)
-        for norm in model.modules():
-            if isinstance(norm, torch.nn.BatchNorm2d):
-                norm.momentum = NORM_MOMENTUM
+        for norm in batch_norms(model):
+            norm.momentum = NORM_MOMENTUM
         self.images = DecodedImages(self.rule)
 
     def batch_size(self, size: Size) -> int:
@@ -204,7 +203,6 @@ class AugmentedRecipe(Recipe):
         pixels = [view.render(lambda piece: self.images[piece.sample]) for view in views]
         return Batch(views, self.run.device.images(pixels))
 
-    def class_map(self, model: Detector, sample: Sample) -> tuple[Tensor, View]:
-        view = self.rule.views(sample)[0]
+    def class_map(self, model: Detector, view: View) -> Tensor:
         with torch.no_grad(), self.run.device.autocast():
-            return model.see(self.load([view]).images).levels[1].float(), view
+            return model.see(self.load_readable([view]).images).levels[1].float()

@@ -19,6 +19,7 @@ from growdet.errors import DataError
 from growdet.models.backbones.dino import PATCH
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import codebook_of
+from growdet.models.locating import MODEL_FILE
 from growdet.training.cache import DISK_BYTES, FeatureCache
 from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
 from growdet.training.loop import Schedule
@@ -129,18 +130,14 @@ class CachedRecipe(Recipe):
         each = sum(passes(view.size) for view in self.rule.views(sample)) + 1  # and one varied view
         return max(1, int(self._affordable(share) / each))
 
-    def pool_size(self, share: float) -> int:
-        sample = self.dataset.labelled[0]
-        each = sum(passes(view.size) for view in self.rule.views(sample)) + 1  # and one varied view
-        return max(1, int(self._affordable(share) / each))
-
     def start(self, share: float) -> Feed:
         try:
             return self.feed(self.dataset.labelled, share * ENCODING_SHARE, stream=0)
         finally:  # codes from whatever was encoded, so that even an early stop leaves a model that works
             if self.encoded:
                 self.recode(self.model)
-                self.run.save(self.model)
+                if not (self.run.resumed and (self.run.folder / MODEL_FILE).exists()):
+                    self.run.save(self.model)
 
     def recode(self, model: Detector, more: Sequence[Sample] = ()) -> None:
         views = [*self.encoded, *(view for sample in more for view in self.rule.views(sample))]
@@ -205,9 +202,10 @@ class CachedRecipe(Recipe):
         features = [device.maps(level) for level in zip(*(entry.features for entry in entries), strict=True)]
         return Batch(views, device.images([entry.pixels for entry in entries]), features)
 
-    def class_map(self, model: Detector, sample: Sample) -> tuple[Tensor, View]:
-        view = self.rule.views(sample)[0]
-        return self.cache[view].features[0].permute(2, 0, 1)[None].float(), view
+    def class_map(self, model: Detector, view: View) -> Tensor:
+        features = self.load_readable([view]).features
+        assert features
+        return features[0].float()
 
     def studied(self) -> list[Sample]:
         shown = {piece.sample.path for view in self.encoded for piece in view.pieces}

@@ -41,6 +41,7 @@ class Method(ABC):
     """One objective. Its batches must follow from the step number alone, which makes resuming exact."""
 
     name = "training"  # of the phase, in progress lines and the checkpoint's file name
+    pace = 1.0  # factor on the learning rate
 
     def __init__(self, model: Detector) -> None:
         self.model = model.requires_grad_()
@@ -74,9 +75,12 @@ class Method(ABC):
         run.save(self.average)
 
 
+def batch_norms(model: nn.Module) -> list[nn.BatchNorm2d]:
+    return [part for part in model.modules() if isinstance(part, nn.BatchNorm2d)]
+
+
 def _statistics(model: nn.Module) -> list[Tensor]:
-    norms = (part for part in model.modules() if isinstance(part, nn.BatchNorm2d))
-    return [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+    return [buffer for norm in batch_norms(model) for buffer in norm.buffers() if buffer.is_floating_point()]
 
 
 class Loop:
@@ -144,7 +148,7 @@ class Loop:
                 )
             return
         self.bad_steps = 0
-        self.optimiser.step(self.schedule.rate_at(self.progress, self.step - 1))
+        self.optimiser.step(self.method.pace * self.schedule.rate_at(self.progress, self.step - 1))
         with torch.no_grad():  # the average spans about the last tenth of the steps, whatever their number
             torch._foreach_lerp_(self.averages, self.followed, max(10 / (self.step + 9), 1e-4))
         for name, value in losses.items():

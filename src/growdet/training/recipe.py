@@ -1,9 +1,12 @@
 """How one family of models is fed and optimised. Methods are written against this, and so work for all."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
 from growdet.data.dataset import Dataset, Sample
@@ -92,8 +95,8 @@ class Recipe(ABC):
         """Views of one size, just as they are."""
 
     @abstractmethod
-    def class_map(self, model: Detector, sample: Sample) -> tuple[Tensor, View]:
-        """(1, C, h, w) features from which `model` tells classes apart, and their view."""
+    def class_map(self, model: Detector, view: View) -> Tensor:
+        """(1, C, h, w) features from which `model` tells classes apart."""
 
     def studied(self) -> list[Sample]:
         """The images with objects that training had time for."""
@@ -128,3 +131,29 @@ class Recipe(ABC):
             found.append(boxes.moved(view.pieces[0].affine.inverse()))
         size = sample.width, sample.height
         return join_tiles(found, rule.windows(*size), size)
+
+    def detect_all(
+        self,
+        model: Detector,
+        samples: Sequence[Sample],
+        conf: float,
+        stage: str | None,
+        until: float = math.inf,
+        limit: int = MAX_DETECTIONS,
+    ) -> tuple[list[Sample], list[Boxes]]:
+        """The images that could be read in time, and what is found in each of the classes that it labels."""
+        seen, found = [], []
+        for position, sample in enumerate(samples):
+            if stage:
+                self.run.advance(stage, position / len(samples))
+            try:
+                boxes = self.detect(model, sample, conf, limit)
+            except DataError as error:
+                self.run.warn(f"skipped: {error}")
+                continue
+            known = sample.target and sample.target.known
+            seen.append(sample)
+            found.append(boxes if known is None else boxes[np.isin(boxes.labels, list(known))])
+            if time.monotonic() > until:
+                break
+        return seen, found

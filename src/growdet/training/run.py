@@ -22,6 +22,8 @@ from growdet.training.team import Team
 
 T = TypeVar("T")
 
+SETTINGS_FILE = "settings.json"
+REPORT_FILE = "report.html"
 PLAN_FILE = "plan.json"
 CHECKPOINTS = "checkpoints"
 LOG_FILE = "metrics.jsonl"
@@ -105,9 +107,9 @@ class Run:
     def write_log(self) -> None:
         write_atomic(self.folder / LOG_FILE, "".join(json.dumps(row) + "\n" for row in self.history))
 
-    def save(self, model: Detector) -> None:
+    def save(self, model: Detector, name: str = MODEL_FILE) -> None:
         if self.team.leads:
-            save_detector(model, self.folder / MODEL_FILE)
+            save_detector(model, self.folder / name)
 
     @contextmanager
     def stopping_on_ctrl_c(self) -> Iterator[None]:

@@ -1,0 +1,82 @@
+"""The verb `learn`."""
+
+import copy
+from collections.abc import Sequence
+from typing import Unpack
+
+from growdet.api.closing import close_run
+from growdet.api.model import Model, ModelLike, load
+from growdet.api.runs import RunOptions, open_run, plan_run, read_data
+from growdet.api.training import teach
+from growdet.data.dataset import Sample
+from growdet.errors import GrowdetError
+from growdet.evaluation.metrics import evaluate
+from growdet.evaluation.report import Section
+from growdet.files import PathLike
+from growdet.methods.incremental import Past
+from growdet.methods.memory import Memory
+from growdet.models.card import LEAST_CONFIDENCE
+from growdet.models.detector import Detector
+from growdet.models.starting import with_classes
+from growdet.training.recipe import Recipe
+from growdet.training.recipes import recipe_for
+
+MOST_COMPARED = 150  # images
+COMPARING_SHARE = 0.04  # of the time
+
+
+def learn(
+    model: ModelLike, data: PathLike, *, out: PathLike | None = None, **options: Unpack[RunOptions]
+) -> Model:
+    """Train DATA's classes into a model and keep its others, in a new run. DATA need not label the old classes."""
+    source = load(model)
+    name = str(source.path or "a model in memory")
+    settings, run = plan_run(out, {"verb": "learn", "data": data, "start": name, "pgi": False, **options})
+    if source.path and source.path.resolve().parent == run.folder.resolve():
+        raise GrowdetError(
+            f"{run.folder} holds the model to learn from, which must stay whole: choose another --out"
+        )
+    with run.stopping_on_ctrl_c():
+        earlier = run.device.place(copy.deepcopy(source.detector))
+        read = read_data(settings, run, source.classes)
+        memory = Memory.beside(source.path, source.classes, read.training.classes)
+        run.say(f"Memory: {len(memory.samples)} images of the {len(source.classes)} earlier classes")
+        open_run(settings, run, read.training)
+        detector = run.device.place(with_classes(copy.deepcopy(earlier), read.training.classes))
+        dataset, held = read.split(run.seed)
+        recipe = recipe_for(detector, dataset, settings, run)
+        past = Past(earlier, memory.samples, recipe)
+        trained, sections = teach(recipe, past.objective, read, held, COMPARING_SHARE)
+        validation = read.validation.labelled if read.validation else []
+        sections.append(_before_and_after(earlier, trained, recipe, validation, memory.samples))
+        return close_run(trained, recipe, read.validation, memory, sections)
+
+
+def _before_and_after(
+    earlier: Detector,
+    trained: Detector,
+    recipe: Recipe,
+    validation: Sequence[Sample],
+    memory: Sequence[Sample],
+) -> Section:
+    old, run = earlier.card.classes, recipe.run
+    showing = [sample for sample in validation if (sample.boxes.objects.labels < len(old)).any()]
+    samples = showing or memory
+    if not samples:
+        verdict = "There is no labelled image of the earlier classes to score: give some with --val."
+        run.say(verdict)
+        return Section("Earlier classes", verdict)
+    samples, tables = samples[:: len(samples) // MOST_COMPARED + 1], []
+    for model, until in (earlier, run.until(0.3)), (trained, float("inf")):
+        samples, found = recipe.detect_all(model, samples, LEAST_CONFIDENCE, "comparing", until)
+        truths = [sample.boxes[sample.boxes.labels < len(old)] for sample in samples]
+        tables.append(evaluate(truths, [boxes[boxes.labels < len(old)] for boxes in found], old, 0.5))
+    before, after = tables
+    judges = "validation images" if showing else "images of the memory, which both models trained on"
+    verdict = f"Earlier classes: AP {100 * before.ap:.1f} before and {100 * after.ap:.1f} after, on {len(samples)} {judges}."
+    run.say(verdict)
+    rows = [
+        [name, f"{100 * ap:.1f}", f"{100 * after.per_class[name]:.1f}"]
+        for name, ap in before.per_class.items()
+    ]
+    return Section("Earlier classes", verdict, [["Class", "AP before", "AP after"], *rows])

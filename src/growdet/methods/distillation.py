@@ -1,0 +1,56 @@
+"""Distillation: another model's detections become soft labels, on labelled and unlabelled images alike."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from growdet.data.dataset import Dataset, Sample
+from growdet.errors import DataError
+from growdet.inference import predictor
+from growdet.inference.engines import Engine
+from growdet.methods import pseudo
+from growdet.models.card import MAX_DETECTIONS
+from growdet.structures import Boxes, Target
+from growdet.training.run import CHECKPOINTS, Run
+
+LABELLING_SHARE = 0.25  # of the time, at most
+MOST_POOL = 20_000
+
+
+def taught_by(teacher: Engine, dataset: Dataset, pool: Sequence[Sample], run: Run) -> Dataset:
+    """`dataset`, numbered by the teacher's classes first, with the teacher's labels and as much pool as fits."""
+    threshold, taught = teacher.card.threshold, range(len(teacher.card.classes))
+    # The pool goes first, since a labelled image is of use even if there is no time for it.
+    samples = [*pool, *dataset.labelled]
+
+    def label() -> list[list[list[float]] | None]:
+        until = run.until(LABELLING_SHARE)
+        tables: list[list[list[float]] | None] = [None] * len(samples)
+        for position, sample in enumerate(samples):
+            run.advance("asking the teacher", position / len(samples))
+            if time.monotonic() > until:
+                break
+            try:
+                image = predictor.prepare(sample.path, teacher.card.input)
+            except DataError as error:
+                run.warn(f"skipped: {error}")
+                continue
+            found = predictor.run(teacher, image, pseudo.FAINT * threshold, MAX_DETECTIONS).boxes
+            tables[position] = pseudo.to_rows(pseudo.soft_labels(found, threshold)).tolist()
+        return tables
+
+    def with_labels(sample: Sample, table: list[list[float]] | None) -> Sample:
+        if table is None:
+            return sample
+        own = sample.target or Target(Boxes.of(), known=frozenset())
+        target = pseudo.filled_in(own, pseudo.from_rows(np.reshape(table, (-1, 7))))
+        known = None if own.known is None else own.known.union(taught)
+        complete = known is None or len(known) == len(dataset.classes)
+        return replace(sample, target=target if complete else replace(target, known=known))
+
+    tables = run.decide("teacher's labels", label, file=f"{CHECKPOINTS}/teacher.json")
+    used = sum(table is not None for table in tables[: len(pool)])
+    run.say(f"Teacher: {teacher.card.architecture}, which labelled {used} unlabelled images")
+    return replace(dataset, samples=[s for s in map(with_labels, samples, tables) if s.target])

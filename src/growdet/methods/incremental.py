@@ -1,0 +1,120 @@
+"""LUCIR for detectors: new labels are learnt while the earlier model and a memory hold the old classes in place."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from growdet.data.dataset import Sample
+from growdet.errors import DataError
+from growdet.methods import pseudo
+from growdet.methods.supervised import Supervised
+from growdet.models.assigner import BatchBoxes
+from growdet.models.detector import Detector
+from growdet.models.heads.locator import LocatorHead
+from growdet.structures import Kind, Target
+from growdet.training.loop import batch_norms
+from growdet.training.recipe import Feed, Recipe, interleaved
+
+LESS_FORGET = 2.0  # its weight with as many new classes as old ones
+BACKGROUND_WEIGHT = 0.1  # of places outside old objects, in the less-forget loss
+MEMORY_SHARE = 0.2  # of the time, for getting the memory's images ready
+
+
+def adaptive_weight(base: float, old_classes: int, new_classes: int) -> float:
+    return base * math.sqrt(old_classes / new_classes)
+
+
+def less_forget(features: Tensor, earlier: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean of 1 - cosine, along dimension 1. `weights` has the other dimensions."""
+    return ((1 - F.cosine_similarity(features.float(), earlier.float())) * weights).sum() / weights.sum()
+
+
+class Past:
+    """What `learn` keeps of before: the earlier model, and the images that its run remembered."""
+
+    def __init__(self, earlier: Detector, memory: Sequence[Sample], recipe: Recipe) -> None:
+        self.recipe, self.memory = recipe, set(memory)
+        self.earlier = earlier.eval().requires_grad_(False)
+        self.old = len(earlier.card.classes)
+        self.new = sum(count > 0 for count in recipe.dataset.box_counts().values())
+        self.replay = recipe.feed(memory, MEMORY_SHARE, stream=3) if memory else None
+        self.targets: dict[Sample, Target | None] = {}
+        self.imprinted: Detector | None = None
+
+    def objective(self, model: Detector, feed: Feed, name: str) -> "Incremental":
+        if self.imprinted is None and isinstance(model.head, LocatorHead):
+            self.imprinted = copy.deepcopy(model).eval()
+            self.imprinted.get_buffer("head.codebook.enrolled")[self.old :] = True
+        if self.replay:  # the more there is to remember, the more often
+            feed = interleaved(feed, self.replay, 2 if self.old >= self.new else 3)
+        return Incremental(model, feed, name, self)
+
+    def complete(self, sample: Sample) -> Target | None:
+        """The image's labels, with the classes that they leave out filled in, so that none is background."""
+        if sample not in self.targets:
+            try:
+                self.targets[sample] = sample.target and self._filled(sample, sample.target)
+            except DataError:
+                self.targets[sample] = None
+        return self.targets[sample]
+
+    def _filled(self, sample: Sample, target: Target) -> Target:
+        if target.known is None:
+            return target
+        classes, known = len(self.recipe.dataset.classes), target.known
+        if not known.issuperset(range(self.old)):
+            threshold = self.earlier.card.threshold
+            found = self.recipe.detect(self.earlier, sample, pseudo.FAINT * threshold)
+            guesses = pseudo.soft_labels(found[~np.isin(found.labels, list(known))], threshold)
+            target, known = pseudo.filled_in(target, guesses), known.union(range(self.old))
+        if len(known) < classes and self.imprinted:
+            # One objectness serves all classes, so what may be a new object is left out of it.
+            found = self.recipe.detect(self.imprinted, sample, self.imprinted.card.threshold)
+            found = found[~np.isin(found.labels, list(known))]
+            unsure = replace(found, kinds=np.full_like(found.kinds, Kind.DIFFICULT))
+            return pseudo.filled_in(replace(target, known=known), unsure)
+        return replace(target, known=known if len(known) < classes else None)
+
+
+class Incremental(Supervised):
+    pace = 0.5
+
+    def __init__(self, model: Detector, feed: Feed, name: str, past: Past) -> None:
+        super().__init__(model, feed, name)
+        self.past = past
+
+    def begin(self) -> None:
+        """A batch holds old images or new ones, so its statistics would serve only one of them."""
+        super().begin()
+        for norm in batch_norms(self.model):
+            norm.eval()
+
+    def losses(self, step: int, progress: float) -> dict[str, Tensor]:
+        past, batch = self.past, self.feed(step, progress)
+        targets = batch.targets(past.complete)
+        self.seen = self.model.see(batch.images, batch.features)
+        with torch.no_grad():
+            earlier = past.earlier.neck(batch.images, batch.features or past.earlier.backbone(batch.images))
+        old = [Target(target.boxes[target.boxes.labels < past.old]) for target in targets]
+        boxes = BatchBoxes.of(old, [Kind.OBJECT], batch.images.device)
+        drift = [
+            less_forget(level, before, _weights(boxes, level, batch.images.shape[-1]))
+            for level, before in zip(self.seen.levels, earlier, strict=True)
+        ]
+        weight = adaptive_weight(LESS_FORGET, past.old, past.new)
+        return self.model.losses(self.seen, targets) | {"less-forget": weight * torch.stack(drift).mean()}
+
+
+def _weights(boxes: BatchBoxes, level: Tensor, image_width: int) -> Tensor:
+    """(B, h, w) 1 in a box. A plain mean would be nearly all background."""
+    batch, _, rows, columns = level.shape
+    cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).to(level.device)
+    inside = boxes.contain((cells + 0.5) * image_width / columns).float()
+    counts = inside.new_zeros(batch, rows * columns).index_add_(0, boxes.image, inside)
+    return counts.clamp(BACKGROUND_WEIGHT, 1).view(batch, rows, columns)

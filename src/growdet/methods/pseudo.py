@@ -1,0 +1,81 @@
+"""From a model's detections to labels: Efficient Teacher's Pseudo Label Assigner and its thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from growdet.structures import Boxes, Floats, Kind, Target, box_iou
+
+RELIABLE_SHARE = 0.6  # of the objects expected
+LEAST_LOW, LEAST_HIGH, USUAL_HIGH = 0.1, 0.3, 0.6
+SAME_OBJECT_IOU = 0.6
+FAINT = 0.4  # times a model's threshold; a fainter detection is background
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Per class. From `high` up a detection is reliable, under `low` it is background, and between uncertain."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def by_rank(cls, found: Sequence[Boxes], expected: Floats) -> "Thresholds":
+        """Pass as many boxes of each class as are `expected`, and trust the best of them.
+
+        The floors keep a pool with fewer objects than the labelled images from filling the count with mistakes.
+        """
+        boxes = Boxes.join(found)
+        low, high = np.full(len(expected), LEAST_LOW), np.full(len(expected), USUAL_HIGH)
+        for label in np.flatnonzero(expected):
+            scores = np.append(np.sort(boxes.scores[boxes.labels == label])[::-1], 0)
+            ranks = np.round(expected[label] * np.array([1, RELIABLE_SHARE])).clip(1, len(scores))
+            low[label], high[label] = np.maximum(scores[ranks.astype(int) - 1], (LEAST_LOW, LEAST_HIGH))
+        return cls(low, high)
+
+    def assign(self, found: Boxes) -> Boxes:
+        """Reliable boxes become true labels. Uncertain ones teach only the teacher's score."""
+        found = found[found.scores >= self.low[found.labels]]
+        reliable = found.scores >= self.high[found.labels]
+        kinds = np.where(reliable, Kind.OBJECT, Kind.UNCERTAIN)
+        return Boxes.of(found.xyxy, found.labels, np.where(reliable, 1, found.scores), kinds)
+
+
+def one_label_each(found: Boxes) -> Boxes:
+    """Drop the lesser names of an object. `found` is best first."""
+    return found[~np.triu(box_iou(found.xyxy, found.xyxy) > SAME_OBJECT_IOU, 1).any(0)]
+
+
+def soft_labels(found: Boxes, threshold: float) -> Boxes:
+    """Labels as sure as the model that made them, which counts as half sure at its `threshold`."""
+    found = one_label_each(found[found.scores >= FAINT * threshold])
+    sure = found.scores >= threshold
+    scores = np.where(sure, np.minimum(1, found.scores / (2 * threshold)), found.scores)
+    return Boxes.of(found.xyxy, found.labels, scores, np.where(sure, Kind.OBJECT, Kind.UNCERTAIN))
+
+
+def filled_in(target: Target, guesses: Boxes) -> Target:
+    """`target`, complete with a model's `guesses`. True boxes come first, and so does their absence.
+
+    A guess of a class that is fully labelled here is kept only as a faint soft target.
+    """
+    guesses = guesses[~(box_iou(guesses.xyxy, target.boxes.xyxy) > 0.5).any(1)]
+    refuted = (
+        np.full(len(guesses), True) if target.known is None else np.isin(guesses.labels, list(target.known))
+    )
+    guesses = replace(
+        guesses,
+        scores=np.where(refuted, guesses.scores / 4, guesses.scores),
+        kinds=np.where(refuted, np.int8(Kind.UNCERTAIN), guesses.kinds),
+    )
+    return Target(Boxes.join([target.boxes, guesses]))
+
+
+def to_rows(boxes: Boxes) -> Floats:
+    """(N, 7), for a checkpoint."""
+    return np.column_stack([boxes.xyxy, boxes.labels, boxes.scores, boxes.kinds]).astype(np.float32)
+
+
+def from_rows(rows: Floats) -> Boxes:
+    return Boxes.of(rows[:, :4], *rows[:, 4:].T)
