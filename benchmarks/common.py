@@ -1,5 +1,6 @@
 """What every benchmark needs: the machine's name, rows that survive a stop, and measured commands."""
 
+import argparse
 import json
 import os
 import platform
@@ -60,6 +61,21 @@ def measure(command: Sequence[object], log: Path, environment: Mapping[str, str]
         "CPU seconds": usage.ru_utime + usage.ru_stime,
         "peak MB": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
     }
+
+
+def benchmark_parser(description: str | None, name: str, rows: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder that holds the data sets")
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    parser.add_argument("--out", type=Path, default=Path("runs", name))
+    parser.add_argument("--time", type=float, default=1.0, help="factor on every row's minutes")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
+def growdet_command(*words: object, log: Path, cache: str | None = None) -> Row:
+    environment = {"GROWDET_CACHE": cache} if cache else {}
+    return measure([sys.executable, "-m", "growdet", *words, "--overwrite"], log, environment)
 
 
 def percent(metrics) -> Row:

@@ -98,7 +98,7 @@ def test_pgi_is_not_saved_and_changes_no_output(tmp_path):
 def test_pgi_teaches_the_backbone_alone(name, taught):
     model = built(name)
     model.auxiliary = build_pgi(model)
-    model.losses(torch.rand(2, 3, 64, 64), TARGETS)["pgi"].backward()
+    model.losses(model.see(torch.rand(2, 3, 64, 64)), TARGETS)["pgi"].backward()
     for key, parameter in model.named_parameters():
         assert (parameter.grad is not None) == key.startswith((taught, "auxiliary.")), key
 

@@ -73,7 +73,8 @@ def _before_and_after(
         tables.append(evaluate(truths, [boxes[boxes.labels < len(old)] for boxes in found], old, 0.5))
     before, after = tables
     judges = "validation images" if showing else "images of the memory, which both models trained on"
-    verdict = f"Earlier classes: AP {100 * before.ap:.1f} before and {100 * after.ap:.1f} after, on {len(samples)} {judges}."
+    change = f"AP {100 * before.ap:.1f} before and {100 * after.ap:.1f} after"
+    verdict = f"Earlier classes: {change}, on {len(samples)} {judges}."
     run.say(verdict)
     rows = [
         [name, f"{100 * ap:.1f}", f"{100 * after.per_class[name]:.1f}"]

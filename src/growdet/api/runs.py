@@ -126,7 +126,7 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
     def labelling_only(dataset: Dataset) -> Dataset:
         """A list of names often runs on past what was labelled, so an earlier class with no box is unknown."""
         names = [name for name, count in dataset.box_counts().items() if count or name not in earlier]
-        return dataset.with_known(names) if earlier else dataset
+        return dataset.with_known(names) if earlier and set(classes) - set(names) else dataset
 
     if settings.val:
         validation: Dataset | None = read_dataset(

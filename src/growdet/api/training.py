@@ -45,9 +45,10 @@ def train(
         read = read_data(settings, run, guide.classes if guide else [], any_pool=bool(guide))
         detector = device.place(starting_model(settings.model, settings.start, read.training.classes))
         open_run(settings, run, read.training)
+        held: list[Sample] = []
         if guide:
             pool = draw_pool(read.pool, MOST_POOL, run) if read.pool else []
-            dataset, held = taught_by(guide.engine, read.training, pool, run), []
+            dataset = taught_by(guide.engine, read.training, pool, run)
             read = read.without_pool()
         else:
             dataset, held = read.split(run.seed)

@@ -97,7 +97,8 @@ class Memory:
 
     def write(self, run_folder: Path, rule: InputRule) -> None:
         """The index goes after its pictures, and what it does not list is removed last."""
-        folder, index, places = run_folder / FOLDER, _Index(), {}
+        folder, index = run_folder / FOLDER, _Index()
+        places: dict[Sample, int] = {}
         for sample in self.samples:
             try:
                 index.pictures.append(self._store(sample, folder, rule))
@@ -153,7 +154,7 @@ def _shrunk(sample: Sample, rule: InputRule) -> tuple[tuple[int, int], Boxes, by
     right, bottom = min(x2 * across, image.width), min(y2 * down, image.height)
     image.resize(size, box=(x1 * across, y1 * down, right, bottom)).save(content, "JPEG", quality=92)
     boxes = sample.boxes.moved(Affine(scale, scale, -x1 * scale, -y1 * scale)).clipped((0, 0, *size))
-    return size, boxes[(boxes.sizes > 1).all(1)], content.getvalue()
+    return size, boxes[boxes.sizes.min(1) > 1], content.getvalue()
 
 
 def _sample(picture: _Picture, folder: Path, old: Sequence[str]) -> Sample:

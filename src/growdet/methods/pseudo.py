@@ -44,7 +44,7 @@ class Thresholds:
 
 def one_label_each(found: Boxes) -> Boxes:
     """Drop the lesser names of an object. `found` is best first."""
-    return found[~np.triu(box_iou(found.xyxy, found.xyxy) > SAME_OBJECT_IOU, 1).any(0)]
+    return found[np.triu(box_iou(found.xyxy, found.xyxy), 1).max(0, initial=0) <= SAME_OBJECT_IOU]
 
 
 def soft_labels(found: Boxes, threshold: float) -> Boxes:
@@ -60,7 +60,7 @@ def filled_in(target: Target, guesses: Boxes) -> Target:
 
     A guess of a class that is fully labelled here is kept only as a faint soft target.
     """
-    guesses = guesses[~(box_iou(guesses.xyxy, target.boxes.xyxy) > 0.5).any(1)]
+    guesses = guesses[box_iou(guesses.xyxy, target.boxes.xyxy).max(1, initial=0) <= 0.5]
     refuted = (
         np.full(len(guesses), True) if target.known is None else np.isin(guesses.labels, list(target.known))
     )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -56,9 +57,10 @@ class TeacherStudent(Method):
         self.labelled_at = -self.epoch_steps  # the step
         self.domain = nn.ModuleList()  # a frozen backbone cannot answer it, and then there is none
         if burn_in and recipe.trains_backbone:
+            widths = cast(list[int], self.model.neck.channels)
             with torch.random.fork_rng([]):
                 torch.manual_seed(recipe.run.seed)
-                self.domain.append(recipe.run.device.place(DomainClassifier(self.model.neck.channels)))
+                self.domain.append(recipe.run.device.place(DomainClassifier(widths)))
 
     def parameters(self) -> list[nn.Parameter]:
         return [*self.lesson.parameters(), *self.domain.parameters()]

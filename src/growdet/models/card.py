@@ -23,7 +23,7 @@ class Card(BaseModel):
     backbone: str | None = None  # hub id and hash of a frozen backbone, which the file does not hold
     classes: list[str]
     input: InputRule
-    threshold: float = Field(0.25, ge=0, le=1)  # the default confidence
+    threshold: float = Field(default=0.25, ge=0, le=1)  # the default confidence
     lineage: list[dict[str, Any]] = []  # the verbs that made it, oldest first
 
     def but(self, **changes: Any) -> "Card":

@@ -18,7 +18,7 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
     """`name` is --model, and `start` is --from: a model, "scratch", or None for the best pretrained start."""
     if name is not None:
         catalog.family_of(name)
-    if start is None and name in published.SIZES.values():
+    if start is None and name and name in published.SIZES.values():
         return with_classes(published.coco_model(name), classes)
     if start == SCRATCH or (start is None and name not in (None, catalog.DEFAULT)):
         model = catalog.build_named(name or catalog.DEFAULT, classes)

@@ -96,7 +96,7 @@ class AugmentedFeed:
                 continue
             views.append(self.composer.mosaic(sample, MOST_JITTER * strength, rng))
             if rng.random() < MOST_MIXUP * strength:
-                other = self.samples[rng.integers(len(self.samples))]
+                other = self.samples[int(rng.integers(len(self.samples)))]
                 partners[row] = self.composer.mosaic(other, MOST_JITTER * strength, rng)
         batch = self.recipe.load_readable(views)
         for row, partner in partners.items():

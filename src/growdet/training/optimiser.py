@@ -34,7 +34,7 @@ class Optimiser:
             parameter.grad = gradient
         # Output layers with a few rows gain nothing from orthogonal rows.
         shapes: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
-        self.others = []
+        self.others: list[nn.Parameter] = []
         for parameter in self.parameters:
             is_kernel = parameter.ndim == 4 and len(parameter) >= 16
             (shapes[parameter.shape] if is_kernel else self.others).append(parameter)

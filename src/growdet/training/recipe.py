@@ -151,7 +151,7 @@ class Recipe(ABC):
             except DataError as error:
                 self.run.warn(f"skipped: {error}")
                 continue
-            known = sample.target and sample.target.known
+            known = sample.target.known if sample.target else None
             seen.append(sample)
             found.append(boxes if known is None else boxes[np.isin(boxes.labels, list(known))])
             if time.monotonic() > until:

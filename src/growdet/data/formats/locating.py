@@ -121,7 +121,7 @@ class ImageIndex:
 
     def _stems_in(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._stems:
-            self._stems[folder] = stems = defaultdict(list)
+            stems = self._stems[folder] = defaultdict[str, list[Path]](list)
             for image in self.images if folder == self.folders[0] else find_images(folder):
                 stems[image.stem].append(image)
         return self._stems[folder]

@@ -37,7 +37,7 @@ def _create(name: str, **options: Any) -> Any:
 
     for any_size in ANY_SIZE:
         with suppress(TypeError, RuntimeError, AssertionError):
-            return timm.create_model(name, features_only=True, **any_size, **options)
+            return timm.create_model(name, features_only=True, **(options | any_size))
     raise ModelError(f"timm cannot make feature maps with '{name}' and its weights: choose another backbone")
 
 

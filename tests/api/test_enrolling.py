@@ -1,0 +1,127 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import growdet
+from growdet.data.dataset import Dataset
+from growdet.data.images import read_image
+from growdet.data.reading import read_dataset
+from growdet.data.synthetic import draw_dataset
+from growdet.data.writing import write_dataset
+from growdet.models import catalog
+from growdet.models.heads.locator import codebook_of
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return growdet.load(trained, precision="float32")
+
+
+@pytest.fixture(scope="module")
+def with_gear(model, more_parts):
+    return model.enroll(more_parts, classes=["gear"], shots=5)
+
+
+def raw(model, data):
+    """The proposals' boxes on one image, and their raw scores by class name."""
+    detector, sample = model.detector, read_dataset(data, purpose="eval").samples[0]
+    images = model.device.images(
+        [detector.card.input.views(sample)[0].render(lambda _: read_image(sample.path))]
+    )
+    with torch.no_grad():
+        (proposals,) = detector.head.propose(*detector(images), 0.001, 50)
+    return proposals.boxes, dict(
+        zip(model.classes, codebook_of(detector).logits(proposals.descriptors).T, strict=True)
+    )
+
+
+def test_five_boxes_add_a_class_that_the_default_threshold_serves(with_gear, more_parts):
+    metrics = with_gear.eval(more_parts, classes=["nut", "key", "gear"])
+    assert metrics.per_class_ap50["gear"] > 0.6
+    assert metrics.per_class_recall["gear"] > 0.5
+
+
+def test_old_boxes_and_raw_scores_are_identical(model, with_gear, more_parts):
+    (boxes, before), (same_boxes, after) = raw(model, more_parts), raw(with_gear, more_parts)
+    assert with_gear.classes == ["nut", "key", "gear"]
+    assert len(boxes) and torch.equal(boxes, same_boxes)
+    assert all(torch.equal(before[name], after[name]) for name in model.classes)
+
+
+def test_order_does_not_matter(model, with_gear, more_parts):
+    one = with_gear.enroll(more_parts, classes=["spanner"], shots=5)
+    other = model.enroll(more_parts, classes=["spanner", "gear"], shots=5)
+    first, second = raw(one, more_parts)[1], raw(other, more_parts)[1]
+    assert all(torch.equal(first[name], second[name]) for name in one.classes)
+
+
+def test_forgetting_restores_the_earlier_outputs(model, with_gear, more_parts):
+    path = read_dataset(more_parts).samples[0].path
+    assert (
+        with_gear.forget("gear").predict(path, conf=0.01).to_dict()
+        == model.predict(path, conf=0.01).to_dict()
+    )
+
+
+def test_shots_added_later_equal_shots_given_at_once(model, more_parts, tmp_path):
+    dataset, grown = read_dataset(more_parts, classes=["gear"]), model
+    for half in range(2):
+        part = replace(dataset, samples=dataset.samples[half::2])
+        write_dataset({"train": part}, "coco", tmp_path / str(half))
+        grown = grown.enroll(tmp_path / str(half))
+    at_once = model.enroll(more_parts, classes=["gear"])
+    later, whole = (codebook_of(each.detector).codes()[-1] for each in (grown, at_once))
+    assert later.count == whole.count == dataset.box_counts()["gear"]
+    torch.testing.assert_close(later.mean, whole.mean, atol=1e-4, rtol=0)
+
+
+def test_negatives_lower_one_class_alone(with_gear, more_parts, tmp_path):
+    spanners = read_dataset(more_parts, purpose="eval", classes=["spanner"])
+    write_dataset({"train": Dataset(["gear"], spanners.samples)}, "coco", tmp_path / "not gears")
+    before, after = (
+        raw(with_gear, more_parts)[1],
+        raw(with_gear.enroll(negatives=tmp_path / "not gears"), more_parts)[1],
+    )
+    assert (after["gear"] <= before["gear"]).all() and (after["gear"] < before["gear"]).any()
+    assert torch.equal(after["nut"], before["nut"])
+
+
+def test_a_folder_of_crops_enrols(model, more_parts, tmp_path):
+    (tmp_path / "gear").mkdir()
+    for number, sample in enumerate(read_dataset(more_parts, classes=["gear"]).samples):
+        for box in sample.boxes.xyxy[:1]:
+            read_image(sample.path).crop(tuple(box.round())).save(tmp_path / "gear" / f"{number}.png")
+    assert model.enroll(tmp_path).eval(more_parts, classes=["gear"]).ap50 > 0.3
+
+
+def test_a_twin_of_a_known_class_is_warned_of(with_gear, more_parts, tmp_path):
+    gears = read_dataset(more_parts, classes=["gear"])
+    write_dataset({"train": Dataset(["cog"], gears.samples)}, "coco", tmp_path / "cogs")
+    with pytest.warns(UserWarning, match="'cog' looks nearly the same as 'gear'"):
+        with_gear.enroll(tmp_path / "cogs", shots=30)
+
+
+def test_base_finds_a_new_class_with_no_training(tmp_path):
+    data = draw_dataset(tmp_path, classes=["gear"], train=3, val=2, seed=4, size=(320, 240))
+    grown = growdet.enroll("base", data)
+    found = grown.predict(read_dataset(data, purpose="eval").samples[0].path)
+    assert len(grown.classes) == 81
+    assert np.mean([each.name == "gear" for each in found]) > 0.5
+
+
+def test_bad_input_is_refused_and_writes_nothing(cli, trained, more_parts, tmp_path):
+    yolo, out = tmp_path / "yolo.safetensors", tmp_path / "out.safetensors"
+    growdet.Model(catalog.build_named("yolov9-t", ["nut"])).save(yolo)
+    gears = read_dataset(more_parts, classes=["gear"])
+    write_dataset({"train": Dataset(["Nut "], gears.samples)}, "coco", tmp_path / "near")
+    for words, cause in [
+        (["enroll", yolo, more_parts], "growdet learn"),
+        (["enroll", trained, more_parts, "--classes", "bolt"], "no class bolt"),
+        (["enroll", trained, tmp_path / "near"], "the model's 'nut'"),
+        (["forget", trained, "bolt"], "no class 'bolt'"),
+        (["forget", trained, "nut", "key"], "at least one class"),
+    ]:
+        code, _, err = cli(*words, "--out", out)
+        assert code == 1 and cause in err and not out.exists()

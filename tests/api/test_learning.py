@@ -1,0 +1,95 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+import growdet
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_dataset
+from growdet.data.writing import write_dataset
+from growdet.methods.incremental import Past
+from growdet.methods.memory import Memory
+from growdet.models.heads.locator import codebook_of
+from growdet.structures import box_iou
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def learnt(trained, more_parts, tmp_path_factory):
+    """Gears and spanners are labelled, in pictures that also show nuts and keys."""
+    before, out = contents(trained), tmp_path_factory.mktemp("learnt")
+    growdet.learn(trained, more_parts, classes=["gear", "spanner"], out=out, batch=4, epochs=8, memory=3)
+    assert contents(trained) == before
+    return out
+
+
+def test_new_classes_are_learnt_and_old_ones_kept(learnt, trained, parts, more_parts):
+    assert growdet.load(learnt).classes == ["nut", "key", "gear", "spanner"]
+    assert growdet.evaluate(learnt, more_parts, classes=["gear", "spanner"]).ap50 > 0.7
+    assert growdet.evaluate(learnt, parts).ap50 > 0.9 * growdet.evaluate(trained, parts).ap50
+    assert "AP before" in (learnt / "report.html").read_text()
+
+
+def test_old_codes_and_whitenings_are_frozen(learnt, trained):
+    before, after = (codebook_of(growdet.load(run).detector) for run in (trained, learnt))
+    assert torch.equal(after.vectors[:2], before.vectors)
+    assert torch.equal(after.basis[:1], before.basis)
+
+
+def test_the_memory_is_bounded_and_knows_what_each_image_labels(learnt):
+    classes = ["nut", "key", "gear", "spanner"]
+    memory = Memory.beside(learnt / "model.safetensors", classes, classes)
+    assert {name: len(samples) for name, samples in memory.exemplars.items()} == dict.fromkeys(classes, 3)
+    assert len(list((learnt / "memory").glob("*.jpg"))) == len(memory.samples)
+    assert memory.exemplars["nut"][0].target.known == {0, 1}
+    assert memory.exemplars["gear"][0].target.known == {2, 3}
+
+
+def test_unlabelled_old_objects_are_not_background(trained, more_parts, tmp_path, monkeypatch):
+    taught, complete = {}, Past.complete
+    monkeypatch.setattr(Past, "complete", lambda self, s: taught.setdefault(s.path, complete(self, s)))
+    alone = shutil.copy(trained / "model.safetensors", tmp_path / "shared.safetensors")
+    growdet.learn(alone, more_parts, classes=["gear"], out=tmp_path / "run", batch=4, epochs=1, memory=0)
+    old = [s for s in read_dataset(more_parts, classes=["nut", "key"]).samples if s.path in taught]
+    covered = [box_iou(s.boxes.xyxy, taught[s.path].boxes.xyxy).max(1, initial=0) > 0.5 for s in old]
+    assert sum(map(sum, covered)) > 0.85 * sum(map(len, covered)) > 0
+    assert not (tmp_path / "run" / "memory").exists()
+
+
+def test_an_enrolled_class_survives_learning_with_a_pool(trained, parts, more_parts, tmp_path):
+    model = growdet.enroll(trained, more_parts, classes=["gear"])
+    grown = model.learn(more_parts, classes=["spanner"], unlabeled=parts, out=tmp_path, batch=4, epochs=1)
+    assert grown.classes == ["nut", "key", "gear", "spanner"]
+    assert grown.eval(more_parts).per_class_ap50["gear"] > 0.5
+
+
+def test_a_yolo_learns_too(parts, more_parts, tmp_path):
+    options = {"batch": 5, "epochs": 1, "memory": 2}
+    first = growdet.train(
+        parts, out=tmp_path / "a", model="yolov9-t", start="scratch", imgsz=64, pgi=False, **options
+    )
+    second = first.learn(more_parts, classes=["gear"], out=tmp_path / "b", **options)
+    assert second.classes == ["nut", "key", "gear"]
+    assert json.loads((tmp_path / "b/metrics.jsonl").read_text().splitlines()[-1])["loss/less-forget"] < 1
+
+
+def test_bad_input_leaves_the_earlier_run_whole(cli, trained, more_parts, tmp_path):
+    before, gears = contents(trained), read_dataset(more_parts, classes=["gear"])
+    write_dataset({"train": Dataset(["KEY"], gears.samples)}, "coco", tmp_path / "near")
+    code, _, err = cli("learn", trained, tmp_path / "near", "--out", tmp_path / "run")
+    assert code == 1 and "'KEY'" in err and "'key'" in err
+    code, _, err = cli("learn", trained, more_parts, "--out", trained, "--overwrite")
+    assert code == 1 and "must stay whole" in err
+    assert contents(trained) == before
+
+
+def test_a_memory_cannot_name_a_file_elsewhere(cli, trained, more_parts, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    index = json.loads((run / "memory/memory.json").read_text())
+    index["pictures"][0]["file"] = "../../private.jpg"
+    (run / "memory/memory.json").write_text(json.dumps(index))
+    assert "memory.json is damaged" in cli("learn", run, more_parts, "--out", tmp_path / "next")[2]

@@ -1,0 +1,211 @@
+import json
+import shutil
+import threading
+
+import pytest
+import torch
+
+import growdet
+from growdet.data.reading import read_dataset
+from growdet.errors import Interrupted, TrainingError
+from growdet.methods.supervised import Supervised
+from growdet.models.file import read_tensors
+from growdet.structures import Boxes, Target
+from growdet.training import loop
+
+QUICK = {"imgsz": 112, "batch": 4, "memory": 2}
+SMALL_YOLO = {"model": "yolov9-t", "start": "scratch", "imgsz": 64, "batch": 5, "memory": 0}
+
+
+class StopsAt(growdet.Watcher):
+    """Presses Ctrl-C at the first sign of `stage` being so far done."""
+
+    def __init__(self, stage, done):
+        self.stage, self.done, self.stop = stage, done, threading.Event()
+
+    def advance(self, progress):
+        if progress.stage == self.stage and progress.done >= self.done:
+            self.stop.set()
+
+
+def assert_same_tensors(first, second):
+    one, other = read_tensors(first)[0], read_tensors(second)[0]
+    assert one.keys() == other.keys()
+    assert [name for name in one if not torch.equal(one[name], other[name])] == []
+
+
+def test_a_few_images_give_a_good_model(trained, parts):
+    metrics = growdet.evaluate(trained, parts)
+    assert metrics.ap50 > 0.8
+    assert min(metrics.precision, metrics.recall) > 0.6
+
+
+def test_the_run_folder_explains_the_model(trained):
+    assert json.loads((trained / "settings.json").read_text())["epochs"] == 20
+    rows = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
+    assert rows[-1]["loss/box"] < rows[0]["loss/box"]
+    assert "validation images" in (trained / "report.html").read_text()
+    assert (trained / "model.safetensors").stat().st_size < 10e6
+
+
+def test_the_command_ends_with_scores_and_the_next_step(cli, parts, tmp_path):
+    before = {path: path.read_bytes() for path in parts.parent.rglob("*") if path.is_file()}
+    code, out, _ = cli("train", parts, "--out", tmp_path / "a run", "--imgsz", 112, "--epochs", 1)
+    assert code == 0
+    assert "nut" in out and "AP50" in out and "Next: growdet predict '" in out
+    assert before == {path: path.read_bytes() for path in parts.parent.rglob("*") if path.is_file()}
+
+
+def test_a_time_limit_alone_sets_the_length(parts, tmp_path):
+    model = growdet.train(parts, out=tmp_path, minutes=0.05, **QUICK)
+    assert model.classes == ["nut", "key"]
+    assert (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "stage"),
+    [
+        ("grow-s", "training"),
+        ("yolov9", "training"),
+        ("pool", "with the pool"),
+        ("yolov9 with a pool", "with the pool"),
+        ("teacher", "training"),
+        ("learn", "training"),
+    ],
+)
+def test_a_stopped_run_is_usable_and_resumes_bit_for_bit(kind, stage, trained, parts, more_parts, tmp_path):
+    pool = more_parts.parent / "val"
+
+    def run(out, **options):
+        if kind == "learn":
+            return growdet.learn(
+                trained, more_parts, classes=["gear"], out=out, epochs=1, memory=2, **options
+            )
+        options |= {
+            "grow-s": QUICK,
+            "yolov9": SMALL_YOLO,
+            "pool": QUICK | {"unlabeled": pool},
+            "yolov9 with a pool": SMALL_YOLO | {"unlabeled": pool, "pgi": False},
+            "teacher": SMALL_YOLO | {"teacher": trained, "unlabeled": pool, "pgi": False},
+        }[kind]
+        return growdet.train(parts, out=out, epochs=2, **options)
+
+    straight, stopped, watcher = tmp_path / "straight", tmp_path / "stopped", StopsAt(stage, 0.3)
+    run(straight)
+    with pytest.raises(Interrupted, match="--resume"):
+        run(stopped, watcher=watcher, stop=watcher.stop)
+    assert growdet.load(stopped).predict(read_dataset(parts).samples[0].path).width == 224
+    run(stopped, resume=True)
+    for checkpoint in straight.glob("checkpoints/*.safetensors"):
+        assert_same_tensors(checkpoint, stopped / "checkpoints" / checkpoint.name)
+    assert_same_tensors(straight / "model.safetensors", stopped / "model.safetensors")
+
+
+def test_a_damaged_cache_changes_no_result(parts, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROWDET_CACHE", str(tmp_path / "cache"))
+    growdet.train(parts, out=tmp_path / "first", epochs=1, **QUICK)
+    entries = list((tmp_path / "cache" / "features").iterdir())
+    assert len(entries) >= 10
+    for position, path in enumerate(entries):
+        content = path.read_bytes()
+        path.write_bytes([b"", content[:500], content[:-99] + bytes(99)][position % 3])
+    growdet.train(parts, out=tmp_path / "second", epochs=1, **QUICK)
+    assert_same_tensors(tmp_path / "first/model.safetensors", tmp_path / "second/model.safetensors")
+
+
+@pytest.fixture
+def poisoned(monkeypatch):
+    """Makes the chosen steps see an image that is not a number."""
+
+    def poison(is_bad):
+        losses = Supervised.losses
+
+        def bad_losses(self, step, progress):
+            if is_bad(step):
+                return self.model.losses(
+                    self.model.see(torch.full((2, 3, 112, 112), torch.nan)), [Target(Boxes.of())] * 2
+                )
+            return losses(self, step, progress)
+
+        monkeypatch.setattr(Supervised, "losses", bad_losses)
+
+    return poison
+
+
+def test_a_step_that_is_not_finite_is_skipped(poisoned, parts, tmp_path):
+    poisoned(lambda step: step == 1)
+    growdet.train(parts, out=tmp_path, epochs=1, **QUICK)
+    tensors, _ = read_tensors(tmp_path / "checkpoints/training.safetensors")
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_many_such_steps_end_the_run_with_a_good_model(poisoned, parts, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "MOST_BAD_STEPS", 3)
+    poisoned(lambda step: step > 0)
+    with pytest.raises(TrainingError, match="not finite"):
+        growdet.train(parts, out=tmp_path, epochs=3, **QUICK)
+    assert all(tensor.isfinite().all() for tensor in growdet.load(tmp_path).detector.state_dict().values())
+
+
+def test_a_full_disk_keeps_the_last_model_and_the_run_resumes(cli, parts, tmp_path, monkeypatch):
+    words = "train", parts, "--out", tmp_path, "--imgsz", 112, "--batch", 4, "--epochs", 1
+    write_bytes = type(tmp_path).write_bytes
+
+    def full(path, content):
+        if path.parent.name == "checkpoints":
+            write_bytes(path, content[:100])
+            raise OSError(28, "No space left on device")
+        return write_bytes(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tmp_path), "write_bytes", full)
+        code, _, err = cli(*words)
+    assert code == 1 and "No space left" in err
+    assert growdet.load(tmp_path).classes == ["nut", "key"]
+    assert not list(tmp_path.rglob(".partial*"))
+    assert cli(*words, "--resume")[0] == 0
+
+
+def test_an_image_damaged_in_the_middle_is_skipped(parts, tmp_path):
+    data = shutil.copytree(parts.parent, tmp_path / "data") / parts.name
+    victim = read_dataset(data).samples[0].path
+    victim.write_bytes(victim.read_bytes()[:300] + b"\xff\xc4\x00\x01" * 50 + b"\xff\xd9")
+    with pytest.warns(UserWarning, match=victim.name):
+        assert growdet.train(data, out=tmp_path / "run", epochs=1, **QUICK).metrics.images == 8
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["nowhere"], "nowhere"),
+        (["{parts}", "--classes", "bolt"], "no class bolt"),
+        (["{parts}", "--model", "yolov99"], "unknown model name"),
+        (["{parts}", "--from", "{parts}"], "not a growdet model"),
+        (["{parts}", "--minutes", "0"], "--minutes"),
+        (["{parts}", "--device", "tpu"], "no device"),
+        (["{parts}", "--unlabeled", "nowhere"], "pool is empty"),
+        (["{parts}", "--unlabeled", "{parts}"], "pool is empty"),
+        (["{parts}", "--teacher", "nowhere"], "no model at"),
+        (["{parts}", "--model", "yolov9-t"], "--from scratch"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(words, cause, cli, parts, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROWDET_WEIGHTS", str(tmp_path / "no weights"))
+    code, out, err = cli("train", *(word.format(parts=parts) for word in words), "--out", tmp_path / "run")
+    assert (code, out) == (1, "")
+    assert err.splitlines()[-1].startswith("error: ") and cause in err.splitlines()[-1]
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_is_never_overwritten_unasked(cli, trained, parts):
+    before = (trained / "model.safetensors").read_bytes()
+    assert "--overwrite" in cli("train", parts, "--out", trained)[2]
+    assert "cannot go on" in cli("train", parts, "--out", trained, "--resume", "--epochs", 3)[2]
+    assert (trained / "model.safetensors").read_bytes() == before
+
+
+def test_the_demo_trains_enrols_and_draws(tmp_path):
+    demo = growdet.demo(tmp_path, minutes=0.1)
+    assert demo.model.classes == ["nut", "bolt", "key", "gear"]
+    assert demo.metrics.per_class_ap50["gear"] > 0.2
+    assert demo.picture.is_file() and demo.report.is_file()
