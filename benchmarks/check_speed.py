@@ -1,6 +1,6 @@
 """Time `check` on generated YOLO sets of 5,000 and 50,000 images, with ten boxes each.
 
-    python benchmarks/check_speed.py FOLDER [--peer-python PATH]
+    python -m benchmarks.check_speed FOLDER [--peer-python PATH]
 
 The sets are made in FOLDER and reused. PATH is a Python with the ultralytics package, whose scan of the same
 sets is timed too. Each run is a process of its own, so times include start-up. Needs Linux or macOS.
@@ -8,15 +8,14 @@ sets is timed too. Each run is a process of its own, so times include start-up. 
 
 import argparse
 import io
-import os
-import platform
-import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from benchmarks.common import Ledger, Row, header, measure
 
 SEED = 0
 BOXES = 10
@@ -60,28 +59,15 @@ def generate(folder: Path, count: int) -> None:
     (folder / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: [{names}]\n")
 
 
-def measure(tool: str, python: str, code: str, folder: Path, count: int) -> None:
+def scan(python: str, code: str, folder: Path, count: int) -> Row:
     for cache in folder.glob("labels/*.cache"):  # the peer's record of an earlier scan
         cache.unlink()
-    environment = os.environ | {"YOLO_OFFLINE": "1", "YOLO_VERBOSE": "0", "YOLO_CONFIG_DIR": str(folder)}
-    start = time.perf_counter()
-    with subprocess.Popen([python, "-c", code, folder], stdout=subprocess.PIPE, env=environment) as process:
-        words = process.stdout.read().split() if process.stdout else []
-        _, status, usage = os.wait4(process.pid, 0)
-    wall = time.perf_counter() - start
-    if status or int(words[-2]) != count * BOXES:
-        sys.exit(f"{tool} did not find all {count * BOXES} boxes")
-    peak = usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
-    cpu = usage.ru_utime + usage.ru_stime
-    print(
-        f"| {tool} | {count:,} | {cpu:.1f} | {wall:.1f} | {float(words[-1]):.1f} | {peak:.0f} |", flush=True
-    )
-
-
-def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    environment = {"YOLO_OFFLINE": "1", "YOLO_VERBOSE": "0", "YOLO_CONFIG_DIR": str(folder)}
+    cost = measure([python, "-c", code, folder], folder / "scan.log", environment)
+    boxes, seconds = (folder / "scan.log").read_text().split()[-2:]
+    if int(boxes) != count * BOXES:
+        sys.exit(f"{python} did not find all {count * BOXES} boxes")
+    return cost | {"seconds after imports": float(seconds)}
 
 
 def main() -> None:
@@ -90,14 +76,16 @@ def main() -> None:
     parser.add_argument("--peer-python")
     parser.add_argument("--images", type=int, default=50_000, help="the larger set; the other is a tenth")
     options = parser.parse_args()
-    print(f"{cpu_name()}, {os.cpu_count()} cores, seed {SEED}\n")
-    print("| Tool | Images | CPU s | Wall s | Wall s after imports | Peak MiB |\n|---|---|---|---|---|---|")
+    header(SEED)
+    ledger = Ledger(options.folder)
     for count in (options.images // 10, options.images):
-        folder = options.folder.resolve() / f"check-{count}"
+        folder = ledger.place(f"set of {count}")
         generate(folder, count)
-        measure("growdet", sys.executable, GROWDET, folder, count)
+        ledger.row(f"growdet, {count} images", partial(scan, sys.executable, GROWDET, folder, count))
         if options.peer_python:
-            measure("ultralytics", options.peer_python, PEER, folder, count)
+            ledger.row(
+                f"ultralytics, {count} images", partial(scan, options.peer_python, PEER, folder, count)
+            )
 
 
 if __name__ == "__main__":

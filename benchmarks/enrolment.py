@@ -1,0 +1,106 @@
+"""AP of classes that are enrolled with no gradient, as the mean over five draws of the examples.
+
+    python -m benchmarks.enrolment DATA_FOLDER
+
+The voc07 and coco80 rows first train a locator from scratch on the other classes.
+"""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import growdet
+from benchmarks.common import Ledger, Row, benchmark_parser, header, percent
+from benchmarks.sets import TASKS, alone, showing
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_dataset
+from growdet.evaluation.metrics import evaluate
+from growdet.models.card import LEAST_CONFIDENCE, MAX_DETECTIONS
+from growdet.training.cache import FeatureCache
+
+DRAWS, MINUTES = 5, 10
+VOC_NOVEL = ["bird", "bus", "cow", "motorbike", "sofa"]  # split 1
+COCO_NOVEL = (  # the classes of VOC
+    "airplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,dining table,dog,horse,motorcycle,person,"
+    "potted plant,sheep,couch,train,tv"
+)
+PROTOCOLS = {"voc07": (VOC_NOVEL, "trainval", "test"), "coco80": (COCO_NOVEL.split(","), "train", "val")}
+
+
+class Scorer:
+    """Enrolment never moves a box, so each scored image is looked at once, and only named again."""
+
+    def __init__(self, model: growdet.Model, truth: Dataset) -> None:
+        self.truth, self.proposals = truth, []
+        detector, device = model.device.place(model.detector), model.device
+        cache = FeatureCache(detector, device)
+        for sample in truth.samples:
+            (view,) = detector.card.input.views(sample)
+            entry = cache[view]
+            with torch.no_grad():
+                with device.autocast():
+                    seen = detector(device.images([entry.pixels]), [device.maps([f]) for f in entry.features])
+                (proposals,) = detector.head.propose(*seen, LEAST_CONFIDENCE, MAX_DETECTIONS)
+            self.proposals.append((proposals, view.pieces[0].affine.inverse()))
+
+    def __call__(self, model: growdet.Model) -> Row:
+        detector, classes = model.detector, self.truth.classes
+        table = [classes.index(name) if name in classes else -1 for name in model.classes]
+        found = [
+            detector.select(detector.head.name(proposals), LEAST_CONFIDENCE, MAX_DETECTIONS)
+            .to_boxes()
+            .moved(back)
+            for proposals, back in self.proposals
+        ]
+        truths = [sample.boxes for sample in self.truth.samples]
+        metrics = evaluate(
+            truths, [boxes.relabelled(table) for boxes in found], classes, model.card.threshold
+        )
+        return percent(metrics) | {"precision": 100 * metrics.precision, "recall": 100 * metrics.recall}
+
+
+def protocol(name: str, data: Path, folder: Path, minutes: float, seed: int) -> Row:
+    novel, training, scored = PROTOCOLS[name]
+    whole = read_dataset(data / name, split=training)
+    known = alone(showing(whole, [each for each in whole.classes if each not in novel]), folder / "known")
+    model = growdet.train(
+        known, start="scratch", out=folder / "run", minutes=minutes, seed=seed, memory=0, resume=True
+    )
+    score, row = Scorer(model, read_dataset(data / name, purpose="eval", split=scored, classes=novel)), {}
+    for shots in 1, 5, 10:
+        options = {"split": training, "classes": novel, "shots": shots}
+        draws = [score(model.enroll(data / name, seed=seed + draw, **options)) for draw in range(DRAWS)]
+        row |= {f"{key} at {shots}": float(np.mean([draw[key] for draw in draws])) for key in draws[0]}
+    return row
+
+
+def into_base(name: str, data: Path) -> Row:
+    """Every box of the few list is an example, so there is one draw."""
+    task, base = TASKS[name], growdet.load("base")
+    truth = read_dataset(data / task.whole, purpose="eval", split=task.scored_split)
+    return Scorer(base, truth)(base.enroll(data / task.training, split=task.split))
+
+
+def main() -> None:
+    arguments = benchmark_parser(
+        __doc__, "enrolment", ["aquarium-few", "road_signs-few", *PROTOCOLS]
+    ).parse_args()
+    data, seed, minutes, ledger = (
+        arguments.data,
+        arguments.seed,
+        MINUTES * arguments.time,
+        Ledger(arguments.out),
+    )
+    header(seed)
+    for name in arguments.rows:
+        if name in PROTOCOLS:
+            title = f"{name}, {minutes:g} minutes, seed {seed}"
+            ledger.row(title, partial(protocol, name, data, ledger.place(title), minutes, seed))
+        else:
+            ledger.row(f"base and {name}", partial(into_base, name, data))
+
+
+if __name__ == "__main__":
+    main()
