@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from growdet.api.describing import info as info
     from growdet.api.enrolling import enroll as enroll
     from growdet.api.enrolling import forget as forget
+    from growdet.api.exporting import export as export
     from growdet.api.labelling import label as label
     from growdet.api.learning import learn as learn
     from growdet.api.model import Model as Model
@@ -29,6 +30,7 @@ _HOMES = {
     "demo": "api.demo",
     "enroll": "api.enrolling",
     "evaluate": "api.scoring",
+    "export": "api.exporting",
     "forget": "api.enrolling",
     "info": "api.describing",
     "label": "api.labelling",

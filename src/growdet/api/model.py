@@ -1,6 +1,6 @@
 """A model, as Python programs hold it. Its methods are the verbs, which load PyTorch only if they need it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -11,13 +11,15 @@ from PIL import Image
 import growdet
 from growdet.data.images import IMAGE_SUFFIXES
 from growdet.files import PathLike, refuse_existing
-from growdet.inference.engines import Engine
+from growdet.inference import engines
+from growdet.inference.stored import Export, ModelFile, open_model, stages_of
 from growdet.models.card import Card
 from growdet.models.locating import locate
-from growdet.structures import Result
 
 if TYPE_CHECKING:
+    from growdet.api.predicting import Predictions
     from growdet.evaluation.metrics import Metrics
+    from growdet.inference.prediction import Prediction
     from growdet.models.detector import Detector
     from growdet.models.device import Device
 
@@ -27,18 +29,31 @@ class Model:
 
     def __init__(
         self,
-        detector: "Detector",
+        detector: "Detector | ModelFile | Export",
         path: Path | None = None,
         device: str | None = None,
         precision: str | None = None,
+        engine: str | None = None,
     ) -> None:
-        self.detector, self.path = detector, path
-        self.device_options = device, precision
+        engines.check_options(engine, precision)
+        self._origin, self.path = detector, path
+        self.device_options, self.engine_option = (device, precision), engine
         self.metrics: Metrics | None = None  # as measured at the end of the training that returned it
 
     @property
+    def detector(self) -> "Detector":
+        """The PyTorch network. An export has none."""
+        if isinstance(self._origin, ModelFile | Export):
+            self._origin = self._origin.detector()
+        return self._origin
+
+    @property
+    def exported(self) -> Export | None:
+        return self._origin if isinstance(self._origin, Export) else None
+
+    @property
     def card(self) -> Card:
-        return self.detector.card
+        return self._origin.card
 
     @property
     def classes(self) -> list[str]:
@@ -51,10 +66,19 @@ class Model:
         return Device.choose(*self.device_options)
 
     @cached_property
-    def engine(self) -> Engine:
-        from growdet.inference.torch_engine import TorchEngine
+    def engine(self) -> engines.Engine:
+        """The fastest that is installed, unless one was asked for."""
+        origin, (device, precision) = self._origin, self.device_options
+        if isinstance(origin, Export):
+            name = engines.engine_for_export(origin.format, self.engine_option, device)
+        else:
+            name = engines.engine_for_model(self.card, self.engine_option, device, lambda: self.device.kind)
+        if name == "torch":
+            from growdet.inference.torch_engine import TorchEngine
 
-        return TorchEngine(self.detector, self.device)
+            return TorchEngine(self.detector, self.device)
+        stages = origin.stages if isinstance(origin, ModelFile | Export) else stages_of(origin)
+        return engines.graph_engine(name, self.card, stages, precision)
 
     def __repr__(self) -> str:
         return f"<growdet {self.card.architecture} with {len(self.classes)} classes>"
@@ -66,14 +90,16 @@ class Model:
         save_detector(self.detector, Path(path))
 
     @overload
-    def predict(self, source: Image.Image, **options: Any) -> Result: ...
+    def predict(self, source: Image.Image, **options: Any) -> "Prediction": ...
     @overload
-    def predict(self, source: PathLike | np.ndarray | Sequence[Any], **options: Any) -> Any: ...
-    def predict(self, source: Any, **options: Any) -> Result | Iterator[Result]:
-        """One image gives its Result. A folder, list or batch gives an iterator of them."""
-        if _is_one_image(source):
-            return next(growdet.predict(self, source, **options))
-        return growdet.predict(self, source, **options)
+    def predict(self, source: PathLike | np.ndarray | Sequence[Any] | int, **options: Any) -> Any: ...
+    def predict(self, source: Any, **options: Any) -> "Prediction | Predictions":
+        """One image gives its Prediction. Anything else gives an iterator of them, which can `save` them."""
+        predictions = growdet.predict(self, source, **options)
+        return next(predictions) if _is_one_image(source) else predictions
+
+    def export(self, out: PathLike, **options: Any) -> Path:
+        return growdet.export(self, out=out, **options)
 
     def eval(self, data: PathLike, **options: Any) -> "Metrics":
         return growdet.evaluate(self, data, **options)
@@ -100,15 +126,13 @@ def _is_one_image(source: object) -> bool:
     return isinstance(source, Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4)
 
 
-def load(model: ModelLike, *, device: str | None = None, precision: str | None = None) -> Model:
-    """Open `base`, a model file or a run folder. The device and precision are chosen if not given."""
-    if isinstance(model, Model):
-        return (
-            model
-            if (device, precision) == (None, None)
-            else Model(model.detector, model.path, device, precision)
-        )
-    path = locate(model)
-    from growdet.models.file import load_detector
-
-    return Model(load_detector(path), path, device, precision)
+def load(
+    model: ModelLike, *, device: str | None = None, precision: str | None = None, engine: str | None = None
+) -> Model:
+    """Open `base`, a model file, a run folder or an export. What is not given is chosen for speed."""
+    if not isinstance(model, Model):
+        path = locate(model)
+        return Model(open_model(path), path, device, precision, engine)
+    if (device, precision, engine) == (None, None, None):
+        return model
+    return Model(model._origin, model.path, device, precision, engine)

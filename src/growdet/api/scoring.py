@@ -1,6 +1,7 @@
 """The verb `eval`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Unpack
 
 from growdet.api.data import DataOptions, introduce
@@ -11,6 +12,7 @@ from growdet.errors import DataError
 from growdet.evaluation import metrics
 from growdet.files import PathLike
 from growdet.inference import predictor
+from growdet.inference.overlap import overlapped
 from growdet.models.card import LEAST_CONFIDENCE, MAX_DETECTIONS
 from growdet.progress import SILENT, Progress, Watcher
 
@@ -37,6 +39,9 @@ def evaluate(
     model: ModelLike,
     data: PathLike,
     *,
+    tile: bool = False,
+    tile_size: int | None = None,
+    engine: str | None = None,
     device: str | None = None,
     precision: str | None = None,
     watcher: Watcher = SILENT,
@@ -44,21 +49,22 @@ def evaluate(
 ) -> metrics.Metrics:
     """COCO's AP on DATA's validation split, and precision and recall at the model's threshold."""
     read = read_dataset(data, purpose="eval", **options)
-    engine = load(model, device=device, precision=precision).engine
+    loaded = load(model, device=device, precision=precision, engine=engine)
+    rule = predictor.tiled(loaded.card.input, tile, tile_size)
     introduce(f"Split {read.split}", read, watcher)
-    dataset = numbered_as(read, engine.card.classes, watcher)
+    dataset = numbered_as(read, loaded.card.classes, watcher)
     # A model's class that DATA does not label is neither right nor wrong.
     scored = [index if name in read.classes else -1 for index, name in enumerate(dataset.classes)]
-    limit, truths, found = detection_limit(dataset), [], []
-    for position, sample in enumerate(dataset.samples):
+    runner, limit, truths, found = loaded.engine.for_many(), detection_limit(dataset), [], []
+    find = partial(predictor.attempt, runner, rule, LEAST_CONFIDENCE, limit)
+    outcomes = overlapped(find, (sample.path for sample in dataset.samples), runner.workers + 1)
+    for position, (sample, outcome) in enumerate(zip(dataset.samples, outcomes, strict=True)):
         watcher.advance(Progress("scoring", position / len(dataset.samples)))
-        try:
-            prepared = predictor.prepare(sample.path, engine.card.input)
-        except DataError as error:
-            watcher.warn(f"skipped: {error}")
-            continue
-        truths.append(sample.boxes)
-        found.append(predictor.run(engine, prepared, LEAST_CONFIDENCE, limit).boxes.relabelled(scored))
+        if isinstance(outcome, DataError):
+            watcher.warn(f"skipped: {outcome}")
+        else:
+            truths.append(sample.boxes)
+            found.append(outcome.boxes.relabelled(scored))
     if not found:
         raise DataError(f"no image of {data} can be read")
-    return metrics.evaluate(truths, found, dataset.classes, engine.card.threshold)
+    return metrics.evaluate(truths, found, dataset.classes, loaded.card.threshold)

@@ -22,8 +22,12 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
         "metavar": "DATA",
         "help": "labelled images: YOLO, COCO, VOC, CVAT, LabelMe, a folder per class, or a zip",
     },
-    "model": {"metavar": "MODEL", "help": "base, a model file or a run folder"},
-    "sources": {"metavar": "SOURCE", "nargs": "+", "help": "an image or a folder"},
+    "model": {"metavar": "MODEL", "help": "base, a model file, a run folder or an export"},
+    "sources": {
+        "metavar": "SOURCE",
+        "nargs": "+",
+        "help": "an image, folder, glob, .txt list, video, camera number or rtsp/http address",
+    },
     "classes": {"metavar": "CLASS", "nargs": "+"},
     "--out": {"metavar": "PATH", "help": "where to write"},
     "--overwrite": _switch("replace what is at --out"),
@@ -61,10 +65,23 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--negatives": {"metavar": "DATA", "help": "boxes that are NOT the class that they are labelled with"},
     "--conf": _number(float, "T", "least confidence (default: the model's own)"),
     "--max-detections": _number(int, "N", "per image (default: 300)"),
+    "--engine": {"choices": ["openvino", "onnxruntime", "torch"], "help": "default: the fastest installed"},
+    "--tile": _switch("look for small objects in overlapping tiles of large images"),
+    "--tile-size": _number(int, "PX", "side of a tile (default: the model's input size)"),
+    "--track": _switch("give each object an id that lasts from frame to frame"),
+    "--stride": _number(int, "N", "use every Nth frame of a video"),
+    "--max-frames": _number(int, "N", "stop after N images or frames"),
+    "--reconnect": _number(float, "S", "seconds to keep trying a lost stream (default: 30)"),
+    "--int8": {
+        "metavar": "DATA",
+        "help": "quantise to INT8, calibrated on these images; labels are optional",
+    },
 }
 
 DATA = ["--split", "--classes", "--images", "--stored-frame"]
 DEVICE = ["--device", "--precision"]
+INFERENCE = ["--tile", "--tile-size", "--engine", *DEVICE]
+VIDEO = ["--track", "--stride", "--max-frames", "--reconnect"]
 OUT = ["--out!", "--overwrite"]  # ! marks a flag that must be given
 LENGTH = ["--minutes", "--epochs", "--imgsz", "--batch"]
 RUN = [*OUT, "--val", "--unlabeled", *LENGTH, "--memory", "--seed", "--resume", *DATA, *DEVICE]
@@ -83,9 +100,20 @@ VERBS: dict[str, tuple[str, list[str]]] = {
     "forget": ("remove classes", ["model", "classes", *OUT]),
     "predict": (
         "find objects",
-        ["model", "sources", "--conf", "--format", "--out", "--overwrite", "--max-detections", *DEVICE],
+        [
+            "model",
+            "sources",
+            "--conf",
+            "--format",
+            "--out",
+            "--overwrite",
+            "--max-detections",
+            *VIDEO,
+            *INFERENCE,
+        ],
     ),
-    "eval": ("score a model on labelled images", ["model", "data", "--json", *DATA, *DEVICE]),
+    "eval": ("score a model on labelled images", ["model", "data", "--json", *DATA, *INFERENCE]),
+    "export": ("write a model for ONNX Runtime or OpenVINO", ["model", "--format", "--int8", *OUT, *DATA]),
     "label": (
         "write what a model finds as a data set",
         ["model", "sources", "--next", "--conf", "--format", *OUT, *DEVICE],
@@ -100,6 +128,7 @@ VERBS: dict[str, tuple[str, list[str]]] = {
 }
 FORMATS = {
     "predict": ["jsonl", "coco", "yolo", "voc", "csv", "images"],
+    "export": ["onnx", "openvino"],
     "convert": ["coco", "yolo", "voc"],
     "label": ["coco", "yolo", "voc"],
 }

@@ -106,17 +106,24 @@ def run_predict(
     overwrite: bool = False,
     **options: Any,
 ) -> None:
-    from growdet.api.predicting import save_results
-
-    results = growdet.predict(model, *sources, watcher=terminal, **options)
+    predictions = growdet.predict(model, *sources, distributed=True, watcher=terminal, **options)
     if out or format:
-        count = save_results(results, out, format, overwrite)
-        terminal.say(f"Wrote the results of {count} images to {out or 'standard output'}")
+        count = predictions.save(out, format, overwrite)
+        if predictions.leads:
+            terminal.say(f"Wrote the results of {count} images to {out or 'standard output'}")
         return
-    for result in results:
+    for result in predictions:
         counts = Counter(found.name for found in result).most_common()
-        show(f"{result.image}: " + (", ".join(f"{count} {name}" for name, count in counts) or "nothing"))
-    terminal.say("To keep the boxes, add --out FOLDER for pictures or --out FILE.jsonl for numbers.")
+        if predictions.leads:
+            show(f"{result.name}: " + (", ".join(f"{count} {name}" for name, count in counts) or "nothing"))
+    if predictions.leads:
+        terminal.say("To keep the boxes, add --out FOLDER for pictures or --out FILE.jsonl for numbers.")
+
+
+def run_export(terminal: Terminal, **options: Any) -> None:
+    path = growdet.export(watcher=terminal, **options)
+    terminal.clear()
+    show(f"Wrote {path}", _next_step(path))
 
 
 def run_info(terminal: Terminal, model: str, json: bool = False) -> None:
@@ -132,6 +139,8 @@ def run_info(terminal: Terminal, model: str, json: bool = False) -> None:
         f"Made by: {', '.join(str(step.get('verb')) for step in facts['lineage']) or 'nothing yet'}",
         f"Classes ({len(facts['classes'])}): {', '.join(facts['classes'])}",
     )
+    if export := facts.get("export"):
+        show(f"Export: {export['format']}, {export.get('precision')}")
 
 
 def run_check(terminal: Terminal, json: bool = False, **options: Any) -> int:

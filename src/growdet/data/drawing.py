@@ -30,6 +30,7 @@ def draw_boxes(
     *,
     scores: bool = True,
     colours: Sequence[str] | None = None,
+    tracks: Sequence[int] | None = None,
 ) -> Image.Image:
     """A copy of `image` with the boxes on it. `colours`, one per box, replaces the colours of the classes."""
     canvas = image.convert("RGB")
@@ -48,6 +49,7 @@ def draw_boxes(
     taken = np.empty((0, 4))
     for i in order:
         name = " ".join(classes[boxes.labels[i]].split())[:_LONGEST_NAME]
+        name += f" #{tracks[i]}" if tracks else ""
         text = f"{name} {boxes.scores[i]:.2f}" if scores else name
         if not text:
             continue

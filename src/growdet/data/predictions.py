@@ -65,9 +65,9 @@ def _write_keeping(stream: "_Stream", results: Iterable[Result], out: Path) -> N
 def _write_files(results: Iterable[Result], format: str, folder: Path) -> int:
     stems, count = UniqueStems(), 0
     for count, result in enumerate(results, 1):
-        stem, size = stems.take(result.image), (result.width, result.height)
+        stem, size = stems.take(result.name), (result.width, result.height)
         if format == "voc":
-            text = voc.label_xml(Path(result.image).name, size, result.boxes, result.classes, True)
+            text = voc.label_xml(Path(result.name).name, size, result.boxes, result.classes, True)
             write_atomic(folder / f"{stem}.xml", text, durable=False)
             continue
         if count == 1:
@@ -100,15 +100,18 @@ class _Stream:
 
 
 class _CountStream(_Stream):
-    """CSV: a row for each image, and a column for each class."""
+    """CSV: a row for each image, and a column for each class. If it starts with a video, also for time."""
+
+    timed = False
 
     def text(self, result: Result) -> str:
         writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
         if not self.count:
-            writer.writerow(["image", *map(_cell, result.classes)])
-        writer.writerow(
-            [_cell(result.image), *np.bincount(result.boxes.labels, minlength=len(result.classes))]
-        )
+            self.timed = result.frame is not None
+            writer.writerow(["image", *["frame", "seconds"] * self.timed, *map(_cell, result.classes)])
+        seconds = None if result.seconds is None else round(result.seconds, 3)
+        place = [_cell(result.image), result.frame, seconds] if self.timed else [_cell(result.name)]
+        writer.writerow([*place, *np.bincount(result.boxes.labels, minlength=len(result.classes))])
         return buffer.getvalue()
 
 
@@ -133,12 +136,12 @@ class _CocoStream(_Stream):
 
     def text(self, result: Result) -> str:
         numbers = coco.number_classes(result.classes, self.category_ids)
-        found = coco.annotations(result.boxes, self._image_id(result.image), numbers, True)
+        found = coco.annotations(result.boxes, self._image_id(result.name), numbers, True)
         text = ""
         for item, label in zip(found, result.boxes.labels, strict=True):
             record = {key: item[key] for key in ("image_id", "category_id", "bbox", "score")}
             text += self.separator + json.dumps(
-                record | {"file_name": result.image, "category_name": result.classes[label]}
+                record | {"file_name": result.name, "category_name": result.classes[label]}
             )
             self.separator = ",\n"
         return text

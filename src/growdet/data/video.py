@@ -1,6 +1,7 @@
 """Reading and writing video. Frames come out upright, and are written with no rotation tag."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from growdet.errors import DataError, GrowdetError, import_extra
-from growdet.files import PathLike
+from growdet.files import PathLike, atomic
 from growdet.progress import SILENT, Watcher
 
 if TYPE_CHECKING:
@@ -22,10 +23,19 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv", ".3gp"}
 )
 USUAL_RATE = Fraction(25)  # for a source that states none
+BT601 = 6  # FFmpeg's number for the colour matrix that it converts RGB with
+_scalers = threading.local()
 
 
 def _av() -> ModuleType:
     return import_extra("av", "video", "video")
+
+
+def _scaler(width: int, height: int) -> Any:
+    """This thread's own, since setting one up for a size takes longer than using it."""
+    if getattr(_scalers, "size", None) != (width, height):
+        _scalers.size, _scalers.scaler = (width, height), _av().video.reformatter.VideoReformatter()
+    return _scalers.scaler
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Frame:
     seconds: float  # since its first frame
     rate: Fraction  # frames a second, after the stride
     decoded: "VideoFrame"
+    video: str = ""  # the name of its source
+    done: float = 0.0  # share of the video that came before it, where its length is known
 
     @property
     def size(self) -> tuple[int, int]:
@@ -47,8 +59,11 @@ class Frame:
     def resized(self, size: tuple[int, int]) -> Image.Image:
         """Upright RGB. Shrinking a frame as its colours are converted is far quicker than doing so afterwards."""
         width, height = self._turned(size)
-        pixels = self.decoded.to_ndarray(width=width, height=height, format="rgb24", interpolation="BILINEAR")
-        return Image.fromarray(pixels).rotate(90 * self._quarter_turns, expand=True)
+        pixels = _scaler(width, height).reformat(
+            self.decoded, width, height, "rgb24", interpolation="BILINEAR", threads=1
+        )
+        image = Image.fromarray(pixels.to_ndarray())
+        return image.rotate(90 * self._quarter_turns, expand=True) if self._quarter_turns else image
 
     @property
     def _quarter_turns(self) -> int:
@@ -76,7 +91,7 @@ def decode(stream: Any) -> Iterator["VideoFrame | None"]:
     damaged = _av().InvalidDataError
     for packet in stream.container.demux(stream):
         try:
-            yield from packet.decode()
+            yield from (None if frame.is_corrupt else frame for frame in packet.decode())
         except damaged:
             yield None
 
@@ -91,13 +106,53 @@ def read_frames(path: PathLike, stride: int = 1, watcher: Watcher = SILENT) -> I
         raise GrowdetError(f"--stride is {stride}, and must be 1 or more")
     # An absolute path, since FFmpeg would take a name such as "tcp:a.mp4" for an address.
     with open_video(str(Path(path).absolute()), str(path)) as stream:
-        rate, start = rate_of(stream), None
-        for number, decoded in enumerate(decode(stream)):
-            if decoded is None:
-                watcher.warn(f"skipped: frame {number} of {path} is damaged")
-            elif number % stride == 0:
-                time = float(number / rate) if decoded.time is None else decoded.time
-                start = time if start is None else start
-                yield Frame(number, time - start, rate / stride, decoded)
-        if start is None:
-            raise DataError(f"cannot read {path}: it holds no whole frame")
+        yield from frames_of(stream, str(path), stride, watcher)
+
+
+def frames_of(stream: Any, name: str, stride: int, watcher: Watcher) -> Iterator[Frame]:
+    rate, start, length = rate_of(stream), None, (stream.container.duration or 0) / _av().time_base
+    for number, decoded in enumerate(decode(stream)):
+        if decoded is None:
+            watcher.warn(f"skipped: frame {number} of {name} is damaged")
+        elif number % stride == 0:
+            time = float(number / rate) if decoded.time is None else decoded.time
+            start = time if start is None else start
+            done = min((time - start) / length, 1.0) if length else 0.0
+            yield Frame(number, time - start, rate / stride, decoded, name, done)
+    if start is None:
+        raise DataError(f"cannot read {name}: it holds no whole frame")
+
+
+def write_video(frames: Iterable[tuple[Image.Image, float]], path: Path, rate: Fraction) -> None:
+    """Each frame comes with its time in seconds. If they stop with a fault, what came before it is kept."""
+    av, stopped = _av(), None
+    try:
+        with atomic(path) as scratch, av.open(str(scratch.absolute()), "w") as container:
+            stream, tick = _new_stream(container, rate), -1
+            try:
+                for image, seconds in frames:
+                    if tick < 0:  # players need even sides
+                        stream.width, stream.height = (side + side % 2 for side in image.size)
+                    frame = av.VideoFrame.from_image(image)
+                    tick = max(tick + 1, round(seconds * rate))
+                    frame.pts, frame.time_base = tick, 1 / rate
+                    container.mux(stream.encode(frame))
+            except (GrowdetError, KeyboardInterrupt) as error:
+                if tick < 0:
+                    raise
+                stopped = error
+            container.mux(stream.encode())
+    except (av.FFmpegError, ValueError) as error:
+        raise DataError(
+            f"cannot write {path} ({getattr(error, 'strerror', error)}): try .mp4 or .mkv"
+        ) from error
+    if stopped:
+        raise stopped
+
+
+def _new_stream(container: Any, rate: Fraction) -> Any:
+    codec = "h264" if "h264" in container.supported_codecs else container.default_video_codec
+    stream = container.add_stream(codec, rate, {"preset": "veryfast", "crf": "22"})
+    stream.pix_fmt = "yuv420p"
+    stream.codec_context.colorspace = BT601
+    return stream

@@ -1,13 +1,68 @@
-"""An engine runs one model on one prepared image."""
+"""An engine runs one model on one prepared image. Which one runs depends on the machine, never on a cache."""
 
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
+from growdet.errors import GrowdetError, ModelError
+from growdet.inference.graphs import Stage
+from growdet.inference.libraries import installed
+from growdet.inference.onnx_engine import OnnxEngine
+from growdet.inference.openvino_engine import OpenVinoEngine
 from growdet.models.card import Card
 from growdet.structures import Boxes, Pixels
+
+ENGINES = "openvino", "onnxruntime", "torch"  # the fastest on a CPU first
+PRECISIONS = "float32", "bfloat16"
+# Tests show that their graphs are right at every size. Another's is trusted once `export` has checked it.
+TRACEABLE = "grow-", "yolov9-"
 
 
 class Engine(Protocol):
     card: Card
+    workers: int  # calls that it serves at once; more may be made, and wait
 
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
         """At most `limit` detections over `conf`, best first, in the pixels given."""
+
+    def for_many(self) -> "Engine":
+        """The same results, at the most images a second in place of the shortest wait for one."""
+
+
+def check_options(engine: str | None, precision: str | None) -> None:
+    for kind, asked, known in ("engine", engine, ENGINES), ("precision", precision, PRECISIONS):
+        if asked is not None and asked not in known:
+            raise GrowdetError(f"unknown {kind} '{asked}': choose from {', '.join(known)}")
+
+
+def _may_have_gpu() -> bool:
+    """Only PyTorch can say for certain, and importing it takes longer than a prediction."""
+    drivers = Path("/dev/nvidia0"), Path("/dev/nvhost-gpu"), Path("/dev/kfd")
+    return sys.platform == "darwin" or any(map(Path.exists, drivers)) or bool(shutil.which("nvidia-smi"))
+
+
+def engine_for_model(
+    card: Card, asked: str | None, device: str | None, chosen_device: Callable[[], str]
+) -> str:
+    if asked:
+        if asked != "torch" and device not in (None, "cpu"):
+            raise GrowdetError(f"--engine {asked} runs on the CPU: leave out --engine or --device")
+        return asked
+    on_cpu = device == "cpu" or (device is None and not _may_have_gpu()) or chosen_device() == "cpu"
+    usable = on_cpu and card.architecture.startswith(TRACEABLE)
+    return next((name for name in ENGINES[:2] if usable and installed(name, "onnx")), "torch")
+
+
+def engine_for_export(format: str, asked: str | None, device: str | None) -> str:
+    able = ENGINES[:2] if format == "onnx" else ENGINES[:1]
+    if asked not in (None, *able) or device not in (None, "cpu"):
+        raise ModelError(
+            f"this export runs on the CPU, in {' or '.join(able)}: leave out --engine and --device"
+        )
+    return asked or next((name for name in able if installed(name)), able[-1])
+
+
+def graph_engine(name: str, card: Card, stages: Sequence[Stage], precision: str | None) -> Engine:
+    return OpenVinoEngine(card, stages, precision) if name == "openvino" else OnnxEngine(card, stages)

@@ -1,45 +1,105 @@
 """From an image to its result: read, prepare, run the engine, map back."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from growdet.data.images import image_size, read_image, to_rgb
+from growdet.data.video import Frame
 from growdet.data.views import InputRule, Size, Window
+from growdet.errors import DataError, GrowdetError
 from growdet.inference.engines import Engine
+from growdet.inference.prediction import Prediction
 from growdet.inference.tiling import join_tiles
-from growdet.structures import Affine, Pixels, Result
+from growdet.structures import Affine, Pixels
 
-ImageLike = Path | Image.Image | np.ndarray
+ImageLike = Path | Frame | Image.Image | np.ndarray
+LEAST_TILE = 32  # pixels
 
 
 @dataclass(frozen=True)
 class Prepared:
     """An image as the network takes it: one input per tile."""
 
-    name: str
+    origin: dict[str, Any]  # the fields of its Prediction that say where it came from
     size: Size
     windows: list[Window]
     inputs: list[tuple[Pixels, Affine]]  # each with the map from the whole image into it
-    pixels: Pixels | None
+
+
+@dataclass(frozen=True)
+class TilesAndWhole(InputRule):
+    """Tiles for a model that was not trained on them. Its large objects fit in none, so it sees the whole too."""
+
+    def windows(self, width: int, height: int) -> list[Window]:
+        tiles = super().windows(width, height)
+        return [*tiles, (0, 0, width, height)] if len(tiles) > 1 else tiles
+
+
+def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
+    """The rule for --tile and --tile-size. By default a tile's pixels reach the network at their own size."""
+    if side is not None and side < LEAST_TILE:
+        raise GrowdetError(f"--tile-size is {side}, and must be {LEAST_TILE} or more")
+    if rule.tile or not (tile or side):
+        return replace(rule, tile=side or rule.tile)
+    return TilesAndWhole(**vars(rule) | {"tile": side or rule.size})
+
+
+def origin_of(image: Path | Frame | Image.Image, white_level: int | None) -> dict[str, Any]:
+    if isinstance(image, Path):
+        return {"image": str(image), "picture": partial(read_image, image, white_level=white_level)}
+    if isinstance(image, Image.Image):
+        return {"image": "image in memory", "picture": image.copy}
+    picture: Callable[[], Image.Image] = partial(image.resized, image.size)
+    return {
+        "image": image.video,
+        "picture": picture,
+        "frame": image.number,
+        "seconds": image.seconds,
+        "rate": image.rate,
+    }
 
 
 def prepare(image: ImageLike, rule: InputRule) -> Prepared:
     if isinstance(image, Path):
         size = image_size(image)
         picture = read_image(image, at_least=rule.needed(*size), white_level=rule.white_level)
-        name, pixels = str(image), None
+    elif isinstance(image, Frame):
+        size = image.size
+        picture = image.resized(min(rule.needed(*size), size))
     else:
-        picture = to_rgb(image, rule.white_level)
-        name, size, pixels = "image in memory", picture.size, np.asarray(picture)
+        image = picture = to_rgb(image, rule.white_level)
+        size = picture.size
     windows = rule.windows(*size)
-    return Prepared(name, size, windows, [rule.prepare(picture, size, window) for window in windows], pixels)
+    inputs = [rule.prepare(picture, size, window) for window in windows]
+    return Prepared(origin_of(image, rule.white_level), size, windows, inputs)
 
 
-def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Result:
+def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:
     found = [engine(pixels, conf, limit + 1).moved(affine.inverse()) for pixels, affine in image.inputs]
     boxes = join_tiles(found, image.windows, image.size)
     capped = any(len(each) > limit for each in (boxes, *found))
-    return Result(image.name, *image.size, boxes[:limit], engine.card.classes, capped, image.pixels)
+    width, height = image.size
+    return Prediction(
+        width=width,
+        height=height,
+        boxes=boxes[:limit],
+        classes=engine.card.classes,
+        capped=capped,
+        **image.origin,
+    )
+
+
+def attempt(
+    engine: Engine, rule: InputRule, conf: float, limit: int, image: ImageLike
+) -> Prediction | DataError:
+    """An unreadable image's fault is returned, so that the work on the images after it goes on."""
+    try:
+        return run(engine, prepare(image, rule), conf, limit)
+    except DataError as error:
+        return error

@@ -1,6 +1,7 @@
-"""The engine that needs nothing but PyTorch."""
+"""The engine that needs nothing but PyTorch, and the one for GPUs."""
 
 import copy
+import threading
 
 import torch
 
@@ -18,11 +19,28 @@ def fused(detector: Detector) -> Detector:
     return detector
 
 
+def count_parameters(detector: Detector) -> dict[str, int]:
+    """At inference, with those of a frozen backbone, which the detector does not hold."""
+    own = sum(parameter.numel() for parameter in fused(detector).parameters())
+    frozen = getattr(detector.backbone, "frozen_parameters", 0)
+    return {"parameters": own + frozen, "frozen_parameters": frozen}
+
+
 class TorchEngine:
+    workers = 1
+
     def __init__(self, detector: Detector, device: Device) -> None:
-        self.card, self.device = detector.card, device
-        self.detector = device.place(fused(detector))
+        self.card, self.detector = detector.card, device.place(fused(detector))
+        # With its number, since "cuda" may mean another GPU in another thread.
+        self.device = Device(next(self.detector.parameters()).device, device.precision)
+        self.busy = threading.Lock()
+
+    def __str__(self) -> str:
+        return f"PyTorch on {self.device}"
+
+    def for_many(self) -> "TorchEngine":
+        return self
 
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
-        with torch.no_grad(), self.device.autocast():
+        with self.busy, torch.no_grad(), self.device.autocast():
             return self.detector.detect(self.device.images([pixels]), conf, limit)[0].to_boxes()

@@ -6,18 +6,20 @@ from growdet.errors import ModelError
 from growdet.files import PathLike
 
 MODEL_FILE = "model.safetensors"  # in a run folder
+EXPORT_FILES = {"openvino": "model.xml", "onnx": "model.onnx"}  # in the folder of an export
 BASE = Path(__file__).with_name("base.safetensors")
 
 
 def locate(model: PathLike) -> Path:
     """`base`, a model file, a run folder or an export. The text "base" always means the shipped model."""
     path = BASE if model == "base" else Path(model)
-    if (path / MODEL_FILE).is_file():
-        return path / MODEL_FILE
+    for name in (MODEL_FILE, *EXPORT_FILES.values()):
+        if (path / name).is_file():
+            return path / name
     if not path.exists():
         raise ModelError(
             f"there is no model at {model}: give 'base', a model file, a run folder or an export"
         )
     if path.is_dir():
-        raise ModelError(f"{path} holds no {MODEL_FILE}")
+        raise ModelError(f"{path} holds no {MODEL_FILE} and no export")
     return path

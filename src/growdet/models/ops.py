@@ -1,6 +1,7 @@
 """Tensor operations on boxes that every head shares, among them the one path through NMS."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,14 +32,38 @@ def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     return iou - distance / diagonal - shape * (shape / (1 - iou + shape + 1e-7)).detach()
 
 
+class _OnnxNms(torch.autograd.Function):
+    """Stands for NMS while a graph is traced, where only the operator matters and not its result."""
+
+    @staticmethod
+    def forward(context: Any, boxes: Tensor, scores: Tensor, iou: float) -> Tensor:
+        return torch.arange(len(scores))
+
+    @staticmethod
+    def symbolic(graph: Any, boxes: Any, scores: Any, iou: float) -> Any:
+        def constant(value: object) -> Any:
+            return graph.op("Constant", value_t=torch.tensor(value))
+
+        boxes, scores = (
+            graph.op("Unsqueeze", boxes, constant([0])),
+            graph.op("Unsqueeze", scores, constant([0, 1])),
+        )
+        chosen = graph.op("NonMaxSuppression", boxes, scores, constant([2**31 - 1]), constant([iou]))
+        return graph.op("Gather", chosen, constant(2), axis_i=1)  # each row is (image, class, box)
+
+
 def suppress(boxes: Tensor, scores: Tensor, iou: float, labels: Tensor | None = None) -> Tensor:
     """Indices of the boxes that survive NMS, best first. With `labels`, only boxes of one class compete."""
-    from torchvision.ops import nms  # importing torchvision takes a second, and `info` never needs it
-
     if labels is not None:
         # Classes are moved apart on a grid, which keeps coordinates small enough for float32.
         cell = torch.stack([labels % 32, labels // 32], -1).repeat(1, 2)
         boxes = boxes + cell * 4096.0
+    if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+        return _OnnxNms.apply(boxes, scores, iou)
+    from torchvision.ops import (
+        nms,  # importing torchvision takes a second, and tracing and `info` never need it
+    )
+
     return nms(boxes, scores, iou)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from growdet.structures.boxes import Boxes
-from growdet.structures.geometry import Pixels
 
 
 @dataclass(frozen=True)
@@ -13,6 +12,7 @@ class Detection:
     name: str
     score: float
     box: tuple[float, float, float, float]
+    track: int | None = None  # the same in every frame that shows this object
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,21 +25,31 @@ class Result:
     boxes: Boxes
     classes: Sequence[str] = field(repr=False)
     capped: bool = False  # more was found than the cap on detections allows
-    pixels: Pixels | None = field(default=None, repr=False)  # held only where there is no file to read again
+    frame: int | None = None  # its number in the video that `image` names, from 0
+    seconds: float | None = None  # since that video's first frame
+    tracks: Sequence[int] | None = None  # an id for each box
+
+    @property
+    def name(self) -> str:
+        return self.image if self.frame is None else f"{self.image}#{self.frame:06d}"
 
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __iter__(self) -> Iterator[Detection]:
-        boxes = self.boxes
-        for box, label, score in zip(boxes.xyxy.tolist(), boxes.labels, boxes.scores.tolist(), strict=True):
-            yield Detection(self.classes[label], score, tuple(box))
+        boxes, tracks = self.boxes, self.tracks or [None] * len(self)
+        rows = zip(boxes.xyxy.tolist(), boxes.labels, boxes.scores.tolist(), tracks, strict=True)
+        for box, label, score, track in rows:
+            yield Detection(self.classes[label], score, tuple(box), track)
 
     def to_dict(self) -> dict[str, Any]:
         """One line of the jsonl format."""
         detections = [
             {"class": found.name, "score": round(found.score, 5), "box": [round(v, 2) for v in found.box]}
+            | ({} if found.track is None else {"track": found.track})
             for found in self
         ]
-        line = {"image": self.image, "width": self.width, "height": self.height, "detections": detections}
-        return line | ({"capped": True} if self.capped else {})
+        line: dict[str, Any] = {"image": self.image, "width": self.width, "height": self.height}
+        if self.frame is not None:
+            line |= {"frame": self.frame, "seconds": round(self.seconds or 0.0, 3)}
+        return line | {"detections": detections} | ({"capped": True} if self.capped else {})

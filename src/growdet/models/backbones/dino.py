@@ -90,7 +90,7 @@ def _affinities(tokens: Tensor, rows: int, columns: int) -> Tensor:
     # Without the image's mean, what all of its patches share no longer hides how they differ.
     unit = F.normalize(tokens.float() - tokens.float().mean(1, keepdim=True), dim=-1).to(tokens.dtype)
     chosen = ((row * columns + column) * inside).expand(tokens.shape[0], -1, -1)
-    return torch.where(inside, (unit @ unit.mT).gather(2, chosen), -1.0)
+    return torch.where(inside, (unit @ unit.transpose(1, 2)).gather(2, chosen), -1.0)
 
 
 class DinoV2(nn.Module):
@@ -123,8 +123,9 @@ class DinoV2(nn.Module):
         batch, _, rows, columns = patches.shape
         positions = (_positions if torch.jit.is_tracing() else _cached_positions)(rows, columns, device)
         summary = _published()["embeddings.cls_token"] + _published()["embeddings.position_embeddings"][:, :1]
+        embedded = patches.flatten(2).transpose(1, 2) + positions
         # The residual stream stays in float32: rounding it at every block is what costs accuracy.
-        tokens = torch.cat([summary.to(device).expand(batch, -1, -1), patches.flatten(2).mT + positions], 1)
+        tokens = torch.cat([summary.to(device).expand(batch, -1, -1), embedded], 1)
 
         def normalised(tokens: Tensor, norm: Layer) -> Tensor:
             return F.layer_norm(tokens, (WIDTH,), norm[0].to(device), norm[1].to(device), 1e-6).to(dtype)

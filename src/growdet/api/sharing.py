@@ -1,0 +1,44 @@
+"""Prediction under torchrun. Results travel between the processes, so their machines need no folder to write in."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from growdet.errors import DataError
+from growdet.inference.overlap import overlapped
+from growdet.inference.prediction import Prediction
+from growdet.inference.predictor import origin_of
+from growdet.models.card import Card
+from growdet.training.team import Team as Team
+
+SENT = "width", "height", "boxes", "capped"
+
+
+def shared(
+    team: Team, find: Callable[[Any], Prediction | DataError], images: Iterable[Any], threads: int, card: Card
+) -> Iterator[Prediction | DataError]:
+    """Every process goes through the same images, predicts those that are its turn, and gets the others'."""
+
+    def own(turn: tuple[int, Any]) -> tuple[int, Any, Prediction | DataError | None]:
+        owner, image = turn[0] % team.size, turn[1]
+        return owner, image, find(image) if owner == team.rank else None
+
+    # Most turns are another's, so it looks further ahead than it would alone.
+    for owner, image, outcome in overlapped(own, enumerate(images), threads, team.size):
+        origin = origin_of(image, card.input.white_level)
+        place = origin["image"], origin.get("frame")
+        fields = (
+            {name: getattr(outcome, name) for name in SENT} if isinstance(outcome, Prediction) else outcome
+        )
+        message: list[Any] = [place, fields]
+        dist.broadcast_object_list(message, owner, device=torch.device("cpu"))
+        if message[0] != place:
+            raise DataError(f"{origin['image']} is not the same on every machine: copy it to each")
+        yield (
+            Prediction(classes=card.classes, **origin, **message[1])
+            if isinstance(message[1], dict)
+            else message[1]
+        )
+    dist.barrier()

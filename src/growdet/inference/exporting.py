@@ -1,0 +1,66 @@
+"""Writing an export's files."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from growdet.data.views import FILL
+from growdet.inference.graphs import Graph
+from growdet.inference.libraries import library
+from growdet.inference.openvino_engine import read_graph
+from growdet.inference.quantising import quantise
+from growdet.inference.stored import EXPORT_KEY, EXPORT_VERSION
+from growdet.inference.torch_engine import count_parameters
+from growdet.inference.tracing import whole_graph
+from growdet.models.card import KEY
+from growdet.models.detector import Detector
+from growdet.structures import Pixels
+
+# For whoever has the file and not the manual. `size`, `multiple` and `fit` are in the card's `input`.
+INTERFACE = {
+    "colour": "RGB",
+    "scaling": "none: uint8 from 0 to 255",
+    "inputs": {
+        "image": "(height, width, 3) uint8, upright and resized",
+        "conf": "float32 scalar: the least score; the card's threshold is the default",
+        "limit": "int64 scalar: the most detections",
+    },
+    "outputs": {
+        "boxes": "(N, 4) x1, y1, x2, y2 in pixels of the input, after NMS, best first",
+        "scores": "(N,) from 0 to 1",
+        "labels": "(N,) indices into the card's classes",
+    },
+}
+RESIZING = {
+    "letterbox": f"bilinear, to a long side of size; then pad evenly with {FILL[0]} up to a multiple of multiple",
+    "stretch": "bilinear, to size * s by size / s, each rounded to a multiple of multiple (at least two), where "
+    "s = (4/3) ** (k/2) and k is log(width / height) to base 4/3, rounded and held within -8 to 8",
+}
+
+
+def write_export(detector: Detector, format: str, path: Path, calibration: Sequence[Pixels]) -> None:
+    """`path` is the .onnx or the .xml. With images to calibrate on, the network is quantised."""
+    onnx = library("onnx")
+    model = onnx.load_from_string(whole_graph(detector))
+    if calibration:
+        model = quantise(model, calibration)
+    facts: dict[str, Any] = {
+        "version": EXPORT_VERSION,
+        "precision": "int8" if calibration else "float32",
+        "resizing": RESIZING[detector.card.input.fit],
+        **INTERFACE,
+        **count_parameters(detector),
+    }
+    card = detector.card.model_dump_json()
+    if format == "onnx":
+        onnx.helper.set_model_props(model, {KEY: card, EXPORT_KEY: json.dumps(facts)})
+        path.write_bytes(model.SerializeToString())
+        return
+    converted, ov = read_graph(Graph(model.SerializeToString())), library("openvino")
+    ov.save_model(converted, path, compress_to_fp16=False)  # a first time, to learn the bytes of its weights
+    facts["weights_sha256"] = hashlib.sha256(path.with_suffix(".bin").read_bytes()).hexdigest()
+    converted.set_rt_info(card, KEY)
+    converted.set_rt_info(json.dumps(facts), EXPORT_KEY)
+    ov.save_model(converted, path, compress_to_fp16=False)

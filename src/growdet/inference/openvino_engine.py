@@ -1,0 +1,162 @@
+"""The fastest engine on a CPU. It compiles a model once for each input size, and keeps the result on disk."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from growdet.errors import ModelError
+from growdet.inference import store
+from growdet.inference.graphs import INPUTS, Graph, Stage, boxes_of, inputs_of
+from growdet.inference.libraries import library, thread_count
+from growdet.models.card import Card
+from growdet.structures import Boxes, Pixels
+
+SIZES_IN_MEMORY = 8
+_compiling = threading.Lock()
+
+
+@cache
+def core() -> Any:
+    return library("openvino").Core()
+
+
+def read_graph(graph: Graph) -> Any:
+    try:
+        return core().read_model(graph.content, graph.weights)
+    except RuntimeError as error:
+        raise ModelError("the export is damaged: OpenVINO cannot read it") from error
+
+
+def _split(model: Any) -> list[Any]:
+    """The network, whose shapes are fixed, and then the decoding, whose shapes depend on what is found.
+
+    Apart, the network is compiled better, and can run in bfloat16 with no box rounded to eight bits.
+    """
+    ov = library("openvino")
+    fixed: set[int] = set()  # operations on the image; those on constants alone may serve both halves
+    varying: set[int] = set()
+    crossing: dict[tuple[int, int], Any] = {}
+    for node in model.get_ordered_ops():
+        kind, identity = node.get_type_name(), node.get_instance_id()
+        if kind == "Constant":
+            continue
+        node.validate_and_infer_types()
+        sources = node.input_values()
+        if kind == "ShapeOf" and sources[0].get_partial_shape().is_static:
+            sides = ov.opset13.constant(list(sources[0].get_shape()), node.get_element_type())
+            node.output(0).replace(sides.output(0))
+            continue
+        parents = [source.get_node().get_instance_id() for source in sources]
+        if kind == "Parameter":
+            (varying if node.output(0).get_names() & set(INPUTS[1:]) else fixed).add(identity)
+        elif varying.intersection(parents) or any(
+            out.get_partial_shape().is_dynamic for out in node.outputs()
+        ):
+            varying.add(identity)
+            for port, source, parent in zip(node.inputs(), sources, parents, strict=True):
+                if parent in fixed:
+                    key = parent, source.get_index()
+                    if key not in crossing:
+                        name = f"crossing{len(crossing)}"
+                        source.add_names({name})
+                        entry = ov.opset13.parameter(source.get_shape(), source.get_element_type(), name=name)
+                        crossing[key] = source, entry
+                    port.replace_source_output(crossing[key][1].output(0))
+        elif fixed.intersection(parents):
+            fixed.add(identity)
+    if not crossing:
+        return [model]
+    exits, entries = zip(*crossing.values(), strict=True)
+    first, second = (
+        [each for each in model.get_parameters() if each.get_instance_id() in half]
+        for half in (fixed, varying)
+    )
+    return [ov.Model(list(exits), first), ov.Model(model.get_results(), [*entries, *second])]
+
+
+class _Compiled:
+    """A model's graphs for one input size. Each caller borrows a set of requests, so that calls may overlap."""
+
+    def __init__(self, graphs: Sequence[Any]) -> None:
+        self.graphs = graphs
+        self.names = [
+            ([each.any_name for each in g.inputs], [each.names for each in g.outputs]) for g in graphs
+        ]
+        self.idle: list[list[Any]] = []
+
+    def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
+        try:
+            requests = self.idle.pop()
+        except IndexError:
+            requests = [graph.create_infer_request() for graph in self.graphs]
+        values = inputs_of(pixels, conf, limit)
+        for request, (inputs, outputs) in zip(requests, self.names, strict=True):
+            made = request.infer([values[name] for name in inputs], share_inputs=True, share_outputs=True)
+            values |= {
+                name: value for names, value in zip(outputs, made.to_tuple(), strict=True) for name in names
+            }
+        boxes = boxes_of(values)
+        self.idle.append(requests)
+        return boxes
+
+
+class OpenVinoEngine:
+    def __init__(
+        self, card: Card, stages: Sequence[Stage], precision: str | None, many: bool = False
+    ) -> None:
+        """With `many`, the cores are shared among several images, which is quicker for all but each."""
+        self.card, self.stages = card, stages
+        abilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self.precision = "bfloat16" if "BF16" in abilities and precision != "float32" else "float32"
+        threads = thread_count() or core().get_property("CPU", "RANGE_FOR_STREAMS")[1]
+        self.workers = max(min(threads, 4), threads // 4) if many else 1
+        self.settings = {
+            "NUM_STREAMS": self.workers,
+            "INFERENCE_NUM_THREADS": thread_count(),
+            "ENABLE_CPU_PINNING": False,
+        }
+        processor = core().get_property("CPU", "FULL_DEVICE_NAME")
+        self.machine = repr((library("openvino").get_version(), processor, abilities, threads, self.settings))
+        self.compiled = lru_cache(SIZES_IN_MEMORY)(self._compile)
+        self.sibling = self if many or threads == 1 else None
+
+    def __str__(self) -> str:
+        return f"OpenVINO, {self.precision}"
+
+    def for_many(self) -> "OpenVinoEngine":
+        self.sibling = self.sibling or OpenVinoEngine(self.card, self.stages, self.precision, many=True)
+        return self.sibling
+
+    def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
+        with _compiling:
+            compiled = self.compiled(pixels.shape)
+        return compiled(pixels, conf, limit)
+
+    def _compile(self, shape: tuple[int, ...]) -> _Compiled:
+        graphs, shapes = [], {"image": list(shape)}
+        for stage in self.stages:
+            graphs += self._halves(stage, shapes, f"{stage.key} {shape} {self.precision} {self.machine}")
+            outputs = [each for each in graphs[-1].outputs if each.partial_shape.is_static]
+            shapes |= {name: list(each.shape) for each in outputs for name in each.names}
+        return _Compiled(graphs)
+
+    def _halves(self, stage: Stage, shapes: dict[str, list[int]], key: str) -> Iterator[Any]:
+        hints = {"float32": "f32", "bfloat16": "bf16"}[self.precision], "f32"
+        settings = [self.settings | {"INFERENCE_PRECISION_HINT": hint} for hint in hints]
+        # The last stage alone has decoding in it.
+        keys = [f"{key} {half}" for half in range(2 if stage is self.stages[-1] else 1)]
+        kept = [store.recall(each) for each in keys]
+        if all(kept):
+            yield from (
+                core().import_model(blob, "CPU", each) for blob, each in zip(kept, settings, strict=False)
+            )
+            return
+        model = read_graph(stage.read())
+        model.reshape(
+            {each.any_name: shapes[each.any_name] for each in model.inputs if each.any_name in shapes}
+        )
+        for half, half_key, each in zip(_split(model), keys, settings, strict=False):
+            compiled = core().compile_model(half, "CPU", each)
+            store.keep(half_key, compiled.export_model().getvalue())
+            yield compiled

@@ -1,0 +1,43 @@
+"""A result that can still reach its picture."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from growdet.data.drawing import draw_boxes
+from growdet.errors import import_extra
+from growdet.structures import Result
+
+NOTEBOOK_SIDE = 1280  # pixels
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prediction(Result):
+    picture: Callable[[], Image.Image] = field(repr=False)  # upright RGB; a file is read again
+    rate: Fraction | None = None  # of the video that it is a frame of, after the stride
+
+    def draw(self) -> Image.Image:
+        """A copy of the picture with the boxes on it."""
+        return draw_boxes(self.picture(), self.boxes, self.classes, tracks=self.tracks)
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, with the classes' names in `data["class_name"]`."""
+        return import_extra("supervision", "supervision", "to_supervision").Detections(
+            xyxy=self.boxes.xyxy.copy(),
+            confidence=self.boxes.scores.copy(),
+            class_id=self.boxes.labels.copy(),
+            tracker_id=None if self.tracks is None else np.array(self.tracks, int),
+            data={"class_name": np.array([found.name for found in self], str)},
+        )
+
+    def _repr_jpeg_(self) -> bytes:
+        """What a notebook shows."""
+        drawn, file = self.draw(), io.BytesIO()
+        drawn.thumbnail((NOTEBOOK_SIDE, NOTEBOOK_SIDE))
+        drawn.save(file, "JPEG", quality=90)
+        return file.getvalue()

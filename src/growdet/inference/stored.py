@@ -1,0 +1,132 @@
+"""A model file or an export, opened with no PyTorch. Each holds its bytes, so the file may change or go."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from defusedxml import ElementTree
+
+from growdet.errors import ModelError
+from growdet.inference import store
+from growdet.inference.graphs import Graph, Stage
+from growdet.inference.libraries import library
+from growdet.models.card import KEY, Card
+
+if TYPE_CHECKING:
+    from growdet.models.detector import Detector
+
+EXPORT_KEY = "growdet_export"  # beside the card in an export's metadata: how to feed it, and how it was made
+EXPORT_VERSION = 1
+FORMAT_OF_SUFFIX = {".onnx": "onnx", ".xml": "openvino"}
+
+
+def _stages(keys: Sequence[str], detector: Callable[[], "Detector"]) -> list[Stage]:
+    def trace(index: int) -> bytes:
+        from growdet.inference.tracing import stage_graph
+
+        return stage_graph(detector(), index)
+
+    def read(index: int) -> Graph:
+        return Graph(store.remembered(keys[index], partial(trace, index)))
+
+    return [Stage(key, partial(read, index)) for index, key in enumerate(keys)]
+
+
+def stages_of(detector: "Detector") -> list[Stage]:
+    """As it is now. They are traced later, if at all, by when it may have been trained on."""
+    from growdet.inference.tracing import snapshot, stage_keys
+
+    copy = snapshot(detector)
+    return _stages(stage_keys(copy), lambda: copy)
+
+
+class ModelFile:
+    """The first time that these bytes are met, PyTorch checks and loads them. After that it is not needed."""
+
+    def __init__(self, path: Path) -> None:
+        self.content = path.read_bytes()
+        self._loaded: Detector | None = None
+        summary = store.remembered(hashlib.sha256(self.content).hexdigest(), lambda: self._summarise(path))
+        card, keys = json.loads(summary)
+        self.card, self.stages = Card.parse(card, path), _stages(keys, self._own)
+
+    def _summarise(self, path: Path) -> bytes:
+        from growdet.inference.tracing import stage_keys
+        from growdet.models.file import load_detector
+
+        detector = self._loaded = load_detector(path)
+        if path.read_bytes() != self.content:
+            raise ModelError(f"{path} changed while it was being read: try again")
+        return json.dumps([detector.card.model_dump_json(), stage_keys(detector)]).encode()
+
+    def _own(self) -> "Detector":
+        from growdet.models.file import load_detector
+
+        if self._loaded is None:
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "model").write_bytes(self.content)
+                self._loaded = load_detector(Path(folder, "model"))
+        return self._loaded
+
+    def detector(self) -> "Detector":
+        """One that the caller may change."""
+        detector, self._loaded = self._own(), None
+        return detector
+
+
+class Export:
+    def __init__(self, path: Path) -> None:
+        self.path, self.format = path, FORMAT_OF_SUFFIX[path.suffix.lower()]
+        content = path.read_bytes()
+        metadata = _onnx_metadata(content) if self.format == "onnx" else _openvino_metadata(content)
+        self.card = Card.parse(metadata.get(KEY), path)
+        try:
+            self.facts: dict[str, Any] = json.loads(metadata[EXPORT_KEY])
+            newer = self.facts["version"] > EXPORT_VERSION
+        except (KeyError, ValueError, TypeError) as error:
+            raise ModelError(f"{path} is damaged: its header cannot be read") from error
+        if newer:
+            raise ModelError(f"{path} was exported by a later growdet: upgrade growdet")
+        self.graph = Graph(content, self._weights() if self.format == "openvino" else b"")
+
+    def _weights(self) -> bytes:
+        path = self.path.with_suffix(".bin")
+        weights = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(weights).hexdigest() != self.facts.get("weights_sha256"):
+            raise ModelError(f"{path} is missing or damaged: an OpenVINO export is an .xml and its .bin")
+        return weights
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return [Stage(hashlib.sha256(self.graph.content).hexdigest(), lambda: self.graph)]
+
+    def detector(self) -> "Detector":
+        raise ModelError(
+            f"{self.path} is an export, which can only predict: give the model that it was made from"
+        )
+
+
+def _onnx_metadata(content: bytes) -> dict[str, str]:
+    onnx = library("onnx", "an ONNX export")
+    from google.protobuf.message import DecodeError
+
+    try:
+        return {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
+    except DecodeError:
+        return {}
+
+
+def _openvino_metadata(content: bytes) -> dict[str, str]:
+    try:
+        entries = ElementTree.fromstring(content).iterfind("rt_info/*")
+    except (ElementTree.ParseError, ValueError):
+        return {}
+    return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}
+
+
+def open_model(path: Path) -> ModelFile | Export:
+    return Export(path) if path.suffix.lower() in FORMAT_OF_SUFFIX else ModelFile(path)
