@@ -1,0 +1,137 @@
+"""The edits of a folder, in SQLite. A call that returns has put its change on disk."""
+
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+from platformdirs import user_data_path
+
+from growdet.api.workspace.marks import Mark, Record
+from growdet.errors import GrowdetError
+from growdet.files import atomic
+
+FORMAT_VERSION = 1
+HOME, DATABASE = ".growdet", "edits.sqlite"
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT, first_name TEXT, forgotten INTEGER);
+CREATE TABLE photos (name TEXT PRIMARY KEY, marks TEXT, done INTEGER, revision INTEGER);
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class Class(NamedTuple):
+    id: int
+    name: str
+    first_name: str  # as label files and the starting model spell it
+    forgotten: bool = False  # its marks are kept, so that it can be brought back
+
+
+def folder_key(folder: Path) -> str:
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+
+
+def _writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)  # root passes the first test
+
+
+def home_of(folder: Path) -> Path:
+    """Inside the folder, so that edits move with the photos. A read-only folder's are kept with the user."""
+    inside = folder / HOME
+    apart = Path(os.environ.get("GROWDET_DATA") or user_data_path("growdet")) / "edits" / folder_key(folder)
+    if apart.exists():
+        return apart
+    if _writable(inside if inside.exists() else folder):
+        return inside
+    if inside.exists():
+        with atomic(apart) as copy:
+            for file in filter(Path.is_file, inside.rglob("*")):
+                (copy / file.relative_to(inside)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy / file.relative_to(inside))
+    return apart
+
+
+class Store:
+    """For one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.home = home_of(folder)
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.path = self.home / DATABASE
+        self._claim = FileLock(self.home / "lock", thread_local=False)
+        try:
+            self._claim.acquire(blocking=False)
+        except Timeout as error:
+            raise GrowdetError(f"{folder} is already open: use that page, or stop its growdet ui") from error
+        try:
+            self._open()
+        except GrowdetError:
+            self._claim.release()
+            raise
+
+    def _open(self) -> None:
+        try:
+            self._database = sqlite3.connect(self.path, check_same_thread=False)
+            self._database.execute("PRAGMA synchronous = EXTRA")
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            if not version:
+                self._database.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise GrowdetError(f"cannot open {self.path}: {error}; move it away to start again") from error
+        if version > FORMAT_VERSION:
+            raise GrowdetError(
+                f"{self.path} has format version {version}, and this growdet reads up to {FORMAT_VERSION}: "
+                "upgrade growdet"
+            )
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database:
+                yield self._database
+        except sqlite3.Error as error:
+            raise OSError(f"cannot use {self.path}: {error}") from error
+
+    def classes(self) -> dict[int, Class]:
+        with self._transaction() as database:
+            rows = database.execute("SELECT * FROM classes ORDER BY id")
+            return {id: Class(id, name, first, bool(forgotten)) for id, name, first, forgotten in rows}
+
+    def put_classes(self, *classes: Class) -> None:
+        with self._transaction() as database:
+            database.executemany("REPLACE INTO classes VALUES (?, ?, ?, ?)", classes)
+
+    def records(self) -> dict[str, Record]:
+        def marks(text: str) -> tuple[Mark, ...]:
+            return tuple(Mark(id, label, tuple(box), *rest) for id, label, box, *rest in json.loads(text))
+
+        with self._transaction() as database:
+            rows = database.execute("SELECT * FROM photos")
+            return {name: Record(marks(text), bool(done), revision) for name, text, done, revision in rows}
+
+    def put_record(self, name: str, record: Record) -> None:
+        with self._transaction() as database:
+            row = name, json.dumps(record.marks), record.done, record.revision
+            database.execute("REPLACE INTO photos VALUES (?, ?, ?, ?)", row)
+
+    def fact(self, name: str) -> Any:
+        with self._transaction() as database:
+            row = database.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+            return row and json.loads(row[0])
+
+    def put_fact(self, name: str, value: object) -> None:
+        with self._transaction() as database:
+            database.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+
+    def close(self) -> None:
+        self._database.close()
+        self._claim.release()

@@ -1,0 +1,157 @@
+"""The routes. Each calls the workspace, and turns what it says into JSON."""
+
+import mimetypes
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import Body, FastAPI, HTTPException, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field
+from starlette.background import BackgroundTask
+
+from growdet.api.workspace import Edit, Mark, Workspace
+from growdet.api.workspace.photos import name_of
+from growdet.errors import GrowdetError
+from growdet.ui import views
+from growdet.ui.downloads import Downloads, Order
+
+STATIC = Path(__file__).with_name("static")
+LARGEST_SIDE = 4096
+Edge = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class MarkSent(BaseModel):
+    id: str = Field(min_length=1, max_length=64)
+    label: int
+    box: tuple[Edge, Edge, Edge, Edge]
+    state: Literal["confirmed", "rejected", "draft"] = "confirmed"
+    kind: int = Field(0, ge=0, le=2)
+
+
+class EditSent(BaseModel):
+    photo: str
+    put: list[MarkSent] = Field([], max_length=10_000)
+    remove: list[str] = []
+    done: bool | None = None
+
+
+class Looking(BaseModel):
+    photos: list[str] = Field([], max_length=300)  # the one in the editor, and then the others on screen
+    since: int = -1
+
+
+class PictureWanted(BaseModel):
+    photo: str
+    side: int = Field(LARGEST_SIDE, ge=16, le=LARGEST_SIDE)
+    box: list[Edge] | None = Field(None, min_length=4, max_length=4)
+
+
+def build_app(workspace: Workspace) -> FastAPI:
+    downloads = Downloads(workspace)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with downloads.scratch:
+            yield
+
+    app = FastAPI(openapi_url=None, lifespan=lifespan)
+    _explain_errors(app)
+    _add_photo_routes(app, workspace)
+    _add_class_routes(app, workspace)
+    _add_model_routes(app, workspace, downloads)
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry often has this wrong
+    app.mount("/", StaticFiles(directory=STATIC, html=True))
+    return app
+
+
+def _explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(GrowdetError)
+    def refused(_: Request, error: GrowdetError) -> Response:
+        return JSONResponse({"detail": name_of(str(error))}, 400)
+
+    @app.exception_handler(OSError)
+    def failed(_: Request, error: OSError) -> Response:
+        """Such as a full disk. The page keeps the edit, and sends it again."""
+        return JSONResponse({"detail": name_of(str(error))}, 503)
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> Response:
+        fault = error.errors()[0]
+        return JSONResponse({"detail": f"{fault['loc'][-1]}: {fault['msg']}"}, 422)
+
+
+def _add_photo_routes(app: FastAPI, workspace: Workspace) -> None:
+    @app.get("/api/folder")
+    def folder() -> Response:
+        return JSONResponse(views.folder(workspace))
+
+    @app.post("/api/state")
+    def state(looking: Looking) -> Response:
+        workspace.watch(looking.photos)
+        return JSONResponse(views.state(workspace, looking.photos, looking.since))
+
+    @app.post("/api/edit")
+    def edit(sent: EditSent) -> Response:
+        edit = Edit([Mark(**vars(mark)) for mark in sent.put], sent.remove, sent.done)
+        return JSONResponse(views.record(workspace.labels.edit(sent.photo, edit)))
+
+    @app.get("/api/picture")
+    def picture(wanted: Annotated[PictureWanted, Query()], request: Request) -> Response:
+        tag = {"ETag": f'"{workspace.photos.stamp(wanted.photo)}"'}
+        if request.headers.get("if-none-match") == tag["ETag"]:
+            return Response(None, 304, tag)
+        return Response(workspace.photos.jpeg(wanted.photo, wanted.side, wanted.box), 200, tag, "image/jpeg")
+
+    @app.get("/api/next")
+    def what_next() -> list[str]:
+        return workspace.what_next()
+
+    @app.get("/api/matches")
+    def matches(conf: float, label: int | None = None) -> list[str]:
+        return workspace.matches(label, conf)
+
+
+def _add_class_routes(app: FastAPI, workspace: Workspace) -> None:
+    labels = workspace.labels
+
+    @app.post("/api/classes")
+    def add(name: Annotated[str, Body(embed=True)]) -> views.Json:
+        return {"id": labels.add_class(name), "classes": views.classes(workspace)}
+
+    @app.post("/api/classes/{label}/rename")
+    def rename(label: int, name: Annotated[str, Body(embed=True)]) -> None:
+        labels.rename_class(label, name)
+
+    @app.post("/api/classes/{label}/forget")
+    def forget(label: int) -> None:
+        labels.forget_class(label)
+
+    @app.post("/api/classes/{label}/restore")
+    def restore(label: int) -> None:
+        labels.restore_class(label)
+
+
+def _add_model_routes(app: FastAPI, workspace: Workspace, downloads: Downloads) -> None:
+    @app.post("/api/train")
+    def train(minutes: Annotated[float, Body(embed=True)]) -> None:
+        workspace.train(minutes)
+
+    @app.post("/api/train/cancel")
+    def cancel() -> None:
+        if workspace.training:
+            workspace.training.cancel()
+
+    @app.post("/api/downloads")
+    def prepare(order: Order) -> views.Json:
+        return {"url": f"/api/downloads/{downloads.prepare(order)}"}
+
+    @app.get("/api/downloads/{ticket}")
+    def download(ticket: str) -> Response:
+        if not (path := downloads.files.pop(ticket, None)):
+            raise HTTPException(404, "that download is over: ask for it again")
+        return FileResponse(path, filename=path.name, background=BackgroundTask(shutil.rmtree, path.parent))

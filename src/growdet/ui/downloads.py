@@ -1,0 +1,54 @@
+"""Files that the page offers. Each is made first, so that a failure is a message and not a broken file."""
+
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+import growdet
+from growdet.api.workspace import Workspace
+from growdet.api.workspace.workspace import Scope
+from growdet.data.writing import DatasetFormat
+from growdet.errors import GrowdetError
+
+
+class Order(BaseModel):
+    what: Literal["model", "onnx", "labels", "report"]
+    format: DatasetFormat = "coco"
+    scope: Scope = "done"
+    conf: float | None = Field(None, ge=0, le=1)
+
+
+class Downloads:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.scratch = tempfile.TemporaryDirectory(prefix="growdet-")
+        self.files: dict[str, Path] = {}
+
+    def prepare(self, order: Order) -> str:
+        """Returns the ticket for the file."""
+        ticket = secrets.token_hex(16)
+        folder = Path(self.scratch.name, ticket)
+        folder.mkdir()
+        self.files[ticket] = self._make(order, folder)
+        return ticket
+
+    def _make(self, order: Order, folder: Path) -> Path:
+        workspace = self.workspace
+        if order.what == "model":
+            workspace.model().save(path := folder / "model.safetensors")
+        elif order.what == "onnx":
+            growdet.export(workspace.model(), format="onnx", out=(path := folder / "model.onnx"))
+        elif order.what == "labels":
+            data = folder / f"labels-{order.format}"
+            workspace.save_labels(data, order.format, order.scope, order.conf)
+            path = Path(shutil.make_archive(str(data), "zip", data))
+            shutil.rmtree(data)
+        elif workspace.report:
+            path = Path(shutil.copyfile(workspace.report, folder / "report.html"))
+        else:
+            raise GrowdetError("there is no report yet: press Train")
+        return path

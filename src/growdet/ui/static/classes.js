@@ -1,0 +1,70 @@
+// The list of classes, and the confidence slider.
+
+import { activate, forgetClass, open, renameClass, select, setConfidence } from "./actions.js";
+import { $, element, fill, iconButton, setText, tinted } from "./dom.js";
+import { pictureUrl } from "./server.js";
+import { activeClass, confidence, onRedraw, redraw, state } from "./state.js";
+
+const list = $("#classes"), rows = new Map();
+let renaming = null; // a class id
+
+export function startRenaming(label) {
+  renaming = label;
+  redraw();
+}
+
+export function newClass() {
+  select(null);
+  activate(null);
+}
+
+function nameInput(each) {
+  const input = element("input", { value: each.name, maxLength: 100, ariaLabel: "New name" });
+  input.onkeydown = (event) => {
+    if (event.key === "Escape") input.value = each.name;
+    if (["Enter", "Escape"].includes(event.key) && !event.isComposing) input.blur();
+  };
+  input.onblur = () => {
+    if (input.value.trim() !== each.name) renameClass(each, input.value);
+    startRenaming(null);
+  };
+  queueMicrotask(() => input.select());
+  return input;
+}
+
+function heading(each, place) {
+  const choose = element("button", { className: "name", title: each.name, onclick: () => activate(each.id) }, each.name);
+  return [
+    element("span", { className: "swatch" }, place < 9 && String(place + 1)),
+    renaming === each.id ? nameInput(each) : choose,
+    iconButton("pen", `Rename ${each.name}`, () => startRenaming(each.id)),
+    iconButton("bin", `Forget ${each.name}`, () => forgetClass(each)),
+    element("span", { className: "count", title: "Confirmed boxes" }, each.count.toLocaleString("en")),
+  ];
+}
+
+const example = ({ photo, box }) =>
+  element("img", { src: pictureUrl(photo, 96, box), alt: "", title: photo, loading: "lazy", onclick: () => open(photo) });
+
+onRedraw(() => {
+  const ids = state.classes.map((each) => each.id), active = activeClass();
+  for (const { id, colour } of state.classes.filter((each) => !rows.has(each.id))) {
+    const parts = ["heading", "examples"].map((className) => element("div", { className }));
+    rows.set(id, tinted(element("li", {}, ...parts), colour));
+  }
+  fill(list, ids, () => ids.map((id) => rows.get(id)));
+  state.classes.forEach((each, place) => {
+    const row = rows.get(each.id);
+    row.ariaCurrent = each === active;
+    fill(row.firstChild, renaming === each.id || [each.name, each.count, place], () => heading(each, place));
+    fill(row.lastChild, each.examples, () => each.examples.map(example));
+  });
+  $("#first-steps").hidden = ids.length > 0 || state.server.revision < 0;
+  $("#new-class").hidden = !ids.length;
+  $("#new-class").ariaPressed = !active;
+  $("#confidence").value = confidence();
+  setText($("#confidence-value"), `${Math.round(confidence() * 100)}%`);
+});
+
+$("#new-class").onclick = newClass;
+$("#confidence").oninput = (event) => setConfidence(event.target.valueAsNumber);

@@ -1,0 +1,49 @@
+// Making elements. Text only ever goes in as text, so no name can become markup.
+
+export const $ = (selector) => document.querySelector(selector);
+
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+export const icon = (name) => svg("svg", {}, svg("use", { href: `#i-${name}` }));
+
+export const iconButton = (name, title, onclick) =>
+  element("button", { className: "icon", title, ariaLabel: title, onclick }, icon(name));
+
+export function tinted(node, colour) {
+  node.style.setProperty("--tint", colour);
+  return node;
+}
+
+const drawn = new WeakMap();
+
+/** Fill `node` with what `make` returns, unless it already shows these `facts`. */
+export function fill(node, facts, make) {
+  const signature = JSON.stringify(facts);
+  if (drawn.get(node) === signature) return;
+  drawn.set(node, signature);
+  node.replaceChildren(...make().filter(Boolean));
+}
+
+/** Untouched if it is the same, so that a screen reader does not repeat it. */
+export const setText = (node, text) => fill(node, text, () => [text]);
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+let toastTimer;
+
+export function toast(message) {
+  Object.assign($("#toast"), { textContent: message, hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => ($("#toast").hidden = true), 5000);
+}
