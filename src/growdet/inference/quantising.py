@@ -1,7 +1,9 @@
 """INT8 for the network of an ONNX graph. Decoding stays in float32."""
 
+import io
 import logging
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 from growdet.inference.graphs import inputs_of
@@ -28,13 +30,16 @@ def quantise(model: Any, calibration: Sequence[Pixels]) -> Any:
     nncf.set_log_level(logging.ERROR)
     inner = _feeding_a_convolution(model)
     transformer = any(node.op_type == "MatMul" and node.name in inner for node in model.graph.node)
-    return nncf.quantize(
-        model,
-        nncf.Dataset([inputs_of(pixels, 0.0, 1) for pixels in calibration]),
-        subset_size=len(calibration),
-        preset=nncf.QuantizationPreset.MIXED,  # SiLU's outputs are far from symmetric
-        model_type=nncf.ModelType.TRANSFORMER if transformer else None,
-        ignored_scope=nncf.IgnoredScope(
-            [n.name for n in model.graph.node if n.name not in inner], validate=False
-        ),
-    )
+    outer = [node.name for node in model.graph.node if node.name not in inner]
+    logging.getLogger("torch.utils.cpp_extension").setLevel(
+        logging.ERROR
+    )  # NNCF imports it, and it looks for CUDA
+    with redirect_stdout(io.StringIO()):  # NNCF's progress bars have no switch
+        return nncf.quantize(
+            model,
+            nncf.Dataset([inputs_of(pixels, 0.0, 1) for pixels in calibration]),
+            subset_size=len(calibration),
+            preset=nncf.QuantizationPreset.MIXED,  # SiLU's outputs are far from symmetric
+            model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+            ignored_scope=nncf.Scope(outer, validate=False),
+        )

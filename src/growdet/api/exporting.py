@@ -1,0 +1,134 @@
+"""The verb `export`."""
+
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from growdet.api.data import DataOptions
+from growdet.api.model import ModelLike, load
+from growdet.data.pool import Pool
+from growdet.data.reading import read_dataset
+from growdet.data.synthetic import KINDS, draw_scene
+from growdet.data.views import InputRule
+from growdet.errors import DataError, GrowdetError
+from growdet.files import PathLike, atomic, refuse_existing
+from growdet.inference import parity, predictor
+from growdet.inference.exporting import write_export
+from growdet.inference.libraries import library
+from growdet.inference.stored import FORMAT_OF_SUFFIX
+from growdet.models.locating import EXPORT_FILES, MODEL_FILE
+from growdet.progress import SILENT, Progress, Watcher
+from growdet.structures import Pixels
+
+ENGINE_OF_FORMAT = {"onnx": "onnxruntime", "openvino": "openvino"}
+CHECKED_SIZES = (1280, 720), (720, 1280), (641, 333)
+CALIBRATED, CHECKED = 96, 24  # inputs, for INT8
+
+
+def export(
+    model: ModelLike,
+    *,
+    out: PathLike,
+    format: str | None = None,
+    int8: PathLike | None = None,
+    overwrite: bool = False,
+    watcher: Watcher = SILENT,
+    **options: Unpack[DataOptions],
+) -> Path:
+    """Write a model that runs with no PyTorch, and keep it only if it finds what its source finds.
+
+    `out` is an .onnx file, an .xml file (with a .bin beside it) or a folder. `int8` is DATA or any SOURCE of files.
+    """
+    out = Path(out)
+    format, path = _destination(out, format, overwrite)
+    for name in ("onnx", ENGINE_OF_FORMAT[format], *(["nncf", "onnxruntime"] if int8 else [])):
+        library(name, "--int8" if name == "nncf" else f"exporting to {format}")
+    source = load(model, device="cpu", precision="float32", engine="torch")
+    detector = source.detector
+    samples = _samples(int8, detector.card.input, options, watcher) if int8 else []
+    calibration = samples[:CALIBRATED]
+
+    watcher.say(f"Calibrating on {len(calibration)} images" if int8 else f"Exporting to {format}")
+    watcher.advance(Progress("exporting", 0.1))
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Path(folder, EXPORT_FILES[format])
+        write_export(detector, format, trial, calibration)
+        watcher.advance(Progress("checking", 0.7))
+        exported = load(trial, precision="float32", engine=ENGINE_OF_FORMAT[format]).engine
+        if int8:  # on images that it was not calibrated on, if there are enough
+            seen = parity.check_int8(source.engine, exported, samples[-CHECKED:])
+        else:
+            seen = parity.check_float(source.engine, exported, _scenes(detector.card.input))
+        _keep(trial, path)
+    watcher.say(f"Checked: {seen}")
+    return out
+
+
+def _destination(out: Path, format: str | None, overwrite: bool) -> tuple[str, Path]:
+    """The format, and the path of the .onnx or .xml file."""
+    named = FORMAT_OF_SUFFIX.get(out.suffix.lower())
+    format = format or named or "onnx"
+    if format not in EXPORT_FILES:
+        raise GrowdetError(f"cannot export to '{format}': choose from {', '.join(EXPORT_FILES)}")
+    if named not in (None, format):
+        raise GrowdetError(f"{out} names a file for {named}, and --format is {format}: change one")
+    if out.is_dir() if named else out.is_file():
+        raise GrowdetError(f"{out} is in the way: give --out a new folder, or a new .onnx or .xml file")
+    if (out / MODEL_FILE).exists():
+        raise GrowdetError(f"{out} is a run folder: name a file in it, such as {out / EXPORT_FILES[format]}")
+    if others := [
+        name for name in EXPORT_FILES.values() if name != EXPORT_FILES[format] and (out / name).exists()
+    ]:
+        raise GrowdetError(f"{out} holds another export, {others[0]}: choose another --out")
+    refuse_existing(out, overwrite)
+    if named == "openvino":
+        refuse_existing(out.with_suffix(".bin"), overwrite)
+    return format, out if named else out / EXPORT_FILES[format]
+
+
+def _keep(trial: Path, path: Path) -> None:
+    """The files are written in full before either takes its name."""
+    with atomic(path) as scratch:
+        scratch.write_bytes(trial.read_bytes())
+        if (weights := trial.with_suffix(".bin")).exists():
+            with atomic(path.with_suffix(".bin")) as beside:
+                beside.write_bytes(weights.read_bytes())
+
+
+def _scenes(rule: InputRule) -> list[Pixels]:
+    rng = np.random.default_rng(0)
+    scenes = (
+        draw_scene(rng, KINDS, (width // 2, height // 2))[0].resize((width, height))
+        for width, height in CHECKED_SIZES
+    )
+    whole = replace(rule, tile=None)
+    return [predictor.prepare(scene, whole).inputs[0][0] for scene in scenes]
+
+
+def _samples(data: PathLike, rule: InputRule, options: DataOptions, watcher: Watcher) -> list[Pixels]:
+    """Inputs from the training images of DATA, or from plain images and videos, in a random order."""
+    wanted, rng, inputs = CALIBRATED + CHECKED, np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as frames:
+        try:
+            chosen = [sample.path for sample in read_dataset(data, **options).samples] if options else []
+            samples = Pool([] if options else [data], chosen, []).take(wanted, 0, Path(frames))
+        except DataError as error:
+            if options:
+                raise
+            raise DataError(f"there is no image at {data} to calibrate --int8 on") from error
+        for sample in samples:
+            try:
+                tiles = predictor.prepare(sample.path, rule).inputs
+            except DataError as error:
+                watcher.warn(f"skipped: {error}")
+                continue
+            inputs += [
+                tiles[index][0] for index in rng.permutation(len(tiles))[: math.ceil(wanted / len(samples))]
+            ]
+    if not inputs:
+        raise DataError(f"no image at {data} can be read to calibrate --int8 on")
+    return [inputs[index] for index in rng.permutation(len(inputs))[:wanted]]
