@@ -23,7 +23,7 @@ from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, Cached
 from growdet.training.loop import Loop, Schedule
 
 TRAINING_SIZE, PREDICTION_SIZE = 308, 392
-BATCH, STEPS = 8, 7_000
+BATCH, STEPS = 8, 6_000
 VIEWS_AN_IMAGE = 1.5  # each as it is, and then varied views
 COCO_NAME_OF = {
     "aeroplane": "airplane",

@@ -102,6 +102,12 @@ def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool)
     if source.format == "yolo" and not source.classes(split):  # ids with no names: keep their places
         count = max(map(int, dataset.classes), default=-1) + 1
         dataset = dataset.with_classes([str(number) for number in range(count)])
+    for name in dataset.classes:
+        if name.encode(errors="replace").decode() != name:  # a model file could not store it
+            fault = Problem(
+                "bad_label", f"class {name!a}", "its name is not Unicode text", "rename it", fatal=True
+            )
+            dataset.problems.append(fault)
     folders = {str(sample.path).rpartition(os.sep)[0] for sample in dataset.samples}
     dataset = replace(
         dataset,

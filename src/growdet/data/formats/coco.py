@@ -56,7 +56,9 @@ class Coco(Source):
         if len(files) == 1 and SPLITS_KEY.encode() in peek(files[0]):
             with expecting(f"{SPLITS_KEY} to list image ids", files[0]):
                 listed = self._document(files[0])[SPLITS_KEY]
-                self.members = {name: set(map(str, ids)) for name, ids in listed.items()}
+                self.members = {
+                    name: {str(_identifier(each)) for each in ids} for name, ids in listed.items()
+                }
             self.files = dict.fromkeys(self.members, files[0]) or self.files
         self.splits = list(self.files)
 
