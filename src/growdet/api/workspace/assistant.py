@@ -51,7 +51,7 @@ class Assistant:
         ] = {}  # the stamp of each photo that is ready; None if it is unreadable
         self._queue = deque(dict.fromkeys(chain(labels.touched(), self.photos.paths)))
         self._wanted: Sequence[str] = ()
-        self._prepared = ""
+        self._prepared, self._visiting = "", threading.Lock()
         self._wake, self._closed, self._resting = threading.Event(), False, False
         self._worker = threading.Thread(target=self._work, name="growdet-sights", daemon=True)
 
@@ -103,11 +103,14 @@ class Assistant:
             return None
 
     def visit(self, name: str) -> None:
-        if name not in self.seen:
-            self._study(name)
-            self.seen[name] = self._guarded(
-                name, lambda sample, stamp: self.eye.look(sample, stamp) and stamp
-            )
+        def look(sample: Sample, stamp: str) -> str:
+            self.eye.look(sample, stamp)
+            return stamp
+
+        with self._visiting:
+            if name not in self.seen:
+                self._study(name)
+                self.seen[name] = self._guarded(name, look)
 
     def _study(self, name: str) -> None:
         record = self.labels.stored(name)

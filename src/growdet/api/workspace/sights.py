@@ -48,7 +48,9 @@ def _joined(parts: Sequence[Proposals], dtype: torch.dtype) -> Proposals:
 class Eye:
     """Runs the networks. With a `folder`, what it computes is kept there and found again."""
 
-    def __init__(self, detector: Detector, device: Device, folder: Path | None = None) -> None:
+    def __init__(
+        self, detector: Detector, device: Device, folder: Path | None = None, held: int = HELD_SIGHTS
+    ) -> None:
         codebook_of(detector)
         self.detector, self.device, self.folder = device.place(fused(detector)).eval(), device, folder
         self.rule = detector.card.input
@@ -58,7 +60,7 @@ class Eye:
         self.passing.disk_full = True
         with device.autocast():  # fetches the backbone now, so that a failure is not met in the background
             self.detector.backbone(device.images([torch.zeros(28, 28, 3, dtype=torch.uint8)]))
-        self._sight = lru_cache(HELD_SIGHTS)(self._load_sight)
+        self._sight = lru_cache(held)(self._load_sight)
 
     def prepare(self, sample: Sample) -> None:
         """Have the photo's features ready for a box."""

@@ -62,6 +62,7 @@ class Workspace:
         self._device_options = device, precision
         self._assistant: Assistant | None = None
         self._starting = threading.Lock()
+        self._watched: Sequence[str] = ()
 
     def __enter__(self) -> "Workspace":
         return self
@@ -89,6 +90,7 @@ class Workspace:
         if self._assistant:
             self._assistant.close()
         self.origin, self._assistant = origin, assistant
+        assistant.watch(self._watched)
         assistant.begin()
 
     @property
@@ -115,8 +117,9 @@ class Workspace:
 
     def watch(self, names: Sequence[str]) -> None:
         """Look at these photos before the others. The first is the one being edited."""
+        self._watched = [name for name in names if name in self.photos.paths]
         if self._assistant:
-            self._assistant.watch([name for name in names if name in self.photos.paths])
+            self._assistant.watch(self._watched)
 
     def wait(self, names: Sequence[str] | None = None) -> None:
         """Return when these photos, or all, are ready."""

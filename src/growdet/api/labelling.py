@@ -1,0 +1,147 @@
+"""The verb `label`."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from growdet.api.model import Model, ModelLike, load
+from growdet.api.predicting import predict
+from growdet.api.workspace.existing import read_existing
+from growdet.data.dataset import Dataset, Sample
+from growdet.data.formats.source import WHOLE
+from growdet.data.images import content_hash, image_size
+from growdet.data.naming import UniqueStems
+from growdet.data.sources import is_video, media_paths
+from growdet.data.video import read_frames
+from growdet.data.writing import DatasetFormat, write_dataset
+from growdet.errors import DataError, GrowdetError
+from growdet.files import PathLike, refuse_existing
+from growdet.methods import selection
+from growdet.progress import SILENT, Progress, Watcher
+from growdet.structures import Target
+
+FORMATS = "coco", "yolo", "voc"
+FAINT = 0.05  # the least score that counts as a hint of an object
+
+
+def label(
+    model: ModelLike,
+    *sources: PathLike,
+    out: PathLike,
+    next: int | None = None,
+    conf: float | None = None,
+    format: DatasetFormat | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
+    watcher: Watcher = SILENT,
+) -> Path:
+    """Write what the model finds as a data set that is marked as model-labelled. Returns its folder.
+
+    With `next`, it holds only so many images: those whose true labels would teach the model the most.
+    A video gives a frame for each second.
+    """
+    if next is not None and next < 1:
+        raise GrowdetError(f"--next is {next}, and must be 1 or more")
+    if conf is not None and not 0 <= conf <= 1:
+        raise GrowdetError(f"--conf is {conf}, and must be from 0 to 1")
+    if format not in (None, *FORMATS):
+        raise GrowdetError(f"cannot write a data set as {format}: choose one of {', '.join(FORMATS)}")
+    refuse_existing(Path(out), overwrite)
+    loaded = load(model, device=device, precision=precision)
+    with tempfile.TemporaryDirectory(prefix="growdet-") as frames:
+        images = _images(sources, Path(frames), watcher)
+        if any(image.resolve().is_relative_to(Path(out).resolve()) for image in images):
+            raise DataError(f"{out} holds the images being read: choose another --out")
+        if next:
+            images = _most_useful(loaded, _not_yet_labelled(images, sources, watcher), next, watcher)
+        samples = []
+        for result in predict(loaded, images, conf=conf, watcher=watcher):
+            samples.append(Sample(Path(result.image), result.width, result.height, Target(result.boxes)))
+            watcher.advance(Progress("labelling", len(samples) / len(images)))
+        dataset = Dataset(loaded.classes, samples)
+        write_dataset({WHOLE: dataset}, format or "coco", Path(out), model_labelled=True, overwrite=overwrite)
+    watcher.say(f"Labelled {len(samples)} images with {sum(dataset.box_counts().values())} boxes")
+    return Path(out)
+
+
+def _images(sources: Sequence[PathLike], frames: Path, watcher: Watcher) -> list[Path]:
+    """Each image once. The frames of videos are saved in the folder `frames`."""
+    media: list[Path] = []
+    for source in sources:
+        if not (found := media_paths(source)):
+            raise DataError(f"there is no image or video at {source}")
+        media += found
+    images, stems = [], UniqueStems()
+    for path in dict.fromkeys(media):
+        try:
+            images += (
+                _each_second(path, frames / stems.take(path.stem), watcher) if is_video(path) else [path]
+            )
+        except DataError as error:
+            watcher.warn(f"skipped: {error}")
+    if not images:
+        raise DataError("there is no image to label")
+    return images
+
+
+def _each_second(video: Path, prefix: Path, watcher: Watcher) -> Iterator[Path]:
+    due = 0
+    for frame in read_frames(video, watcher=watcher):
+        if frame.seconds >= due:
+            due = int(frame.seconds) + 1
+            frame.image.save(path := Path(f"{prefix}_{frame.number:06d}.jpg"), quality=95)
+            watcher.advance(Progress(f"reading {video.name}", frame.done))
+            yield path
+
+
+def _not_yet_labelled(images: list[Path], sources: Sequence[PathLike], watcher: Watcher) -> list[Path]:
+    """Without copies, and without the images that have labels of a person's in their folder."""
+    labelled = set()
+    for folder in filter(Path.is_dir, map(Path, sources)):
+        if not (existing := read_existing(folder)).by_model:
+            labelled |= {sample.path.resolve() for dataset in existing.splits for sample in dataset.samples}
+    distinct: dict[object, Path] = {}
+    for image in images:
+        key: object = image  # one that cannot be read is named later
+        with suppress(DataError):
+            key = content_hash(image)
+        if key not in distinct or image.resolve() in labelled:
+            distinct[key] = image
+    left = [image for image in distinct.values() if image.resolve() not in labelled]
+    if not left:
+        raise DataError("every image already has labels: leave out --next, or add images")
+    if len(left) < len(images):
+        watcher.say(f"Left out {len(images) - len(left)} images that have labels or are copies")
+    return left
+
+
+def _most_useful(model: Model, images: list[Path], count: int, watcher: Watcher) -> list[Path]:
+    surveys = {}
+    has_codes = model.card.architecture.startswith("grow-") and not model.exported
+    for image, objects in (_by_looks if has_codes else _by_scores)(model, images, watcher):
+        surveys[image] = objects
+        watcher.advance(Progress("choosing images", len(surveys) / len(images)))
+    if not surveys:
+        raise DataError("no image of the source can be read")
+    readable = list(surveys)
+    return [readable[index] for index in selection.most_useful(list(surveys.values()), count)]
+
+
+def _by_looks(model: Model, images: list[Path], watcher: Watcher) -> Iterator[tuple[Path, selection.Objects]]:
+    from growdet.api.workspace import sights
+
+    eye = sights.Eye(model.detector, model.device, held=0)
+    for image in images:
+        try:
+            yield image, sights.survey(model.detector, [eye.look(Sample(image, *image_size(image)))])[0]
+        except DataError as error:
+            watcher.warn(f"skipped: {error}")
+
+
+def _by_scores(
+    model: Model, images: list[Path], watcher: Watcher
+) -> Iterator[tuple[Path, selection.Objects]]:
+    for result in predict(model, images, conf=FAINT, watcher=watcher):
+        yield Path(result.image), selection.of_detections(result.boxes, len(model.classes))

@@ -1,0 +1,264 @@
+"""The page, in a real browser."""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from label_files import put
+from playwright.sync_api import expect, sync_playwright
+from ui.workbench import SIZE, fingerprint
+
+import growdet
+from growdet.data.reading import read_dataset
+from growdet.structures import box_iou
+
+PATIENCE = 120_000  # milliseconds; only a failing test waits for so long
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not program:
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def tab(browser):
+    """Open an address in a new tab. No tab may throw, raise an alert, or ask another server for anything."""
+    context, faults = browser.new_context(viewport={"width": 1280, "height": 760}), []
+    context.set_default_timeout(PATIENCE)
+
+    def open_tab(address):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.goto(address)
+        expect(page.locator("#photo")).to_be_visible()
+        return page
+
+    yield open_tab
+    context.close()
+    assert not faults
+
+
+def drag(page, x1, y1, x2, y2):
+    """In pixels of the photo."""
+    canvas = page.locator("#canvas").bounding_box()
+    scale = canvas["width"] / SIZE[0]
+    page.mouse.move(canvas["x"] + x1 * scale, canvas["y"] + y1 * scale)
+    page.mouse.down()
+    page.mouse.move(canvas["x"] + x2 * scale, canvas["y"] + y2 * scale, steps=2)
+    page.mouse.up()
+
+
+def name_it(page, name):
+    page.locator("#picker-name").fill(name)
+    page.keyboard.press("Enter")
+    expect(page.locator(".box.selected .name")).to_have_text(name)
+    expect(page.locator("#picker")).to_be_hidden()
+
+
+def saved(page):
+    expect(page.locator("#saved")).to_have_text("Saved")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    saved(page)
+
+
+def download(page, what, folder):
+    with page.expect_download() as event:
+        page.locator(f"[data-what={what}]").click()
+    event.value.save_as(path := folder / event.value.suggested_filename)
+    return path
+
+
+def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, tmp_path):
+    before = fingerprint(folder)
+    workspace, address = serve()
+    workspace.load_model()
+    page, record = tab(address), workspace.labels.record
+    drag(page, *truth["0.jpg"]["gear"][0])
+    name_it(page, "gear")
+    for photo in "1.jpg", "2.jpg":
+        expect(page.locator(f".tile[title='{photo}'] rect.open").first).to_be_attached()
+
+    press(page, "ArrowRight")
+    expect(page.locator(".box.suggested.focused")).to_have_css("border-style", "dashed")
+    press(page, "a")
+    expect(page.locator(".box.confirmed")).to_have_css("border-style", "solid")
+    (accepted,) = record("1.jpg").marks
+    assert box_iou(np.array([accepted.box]), np.array(truth["1.jpg"]["gear"])).max() > 0.5
+
+    press(page, "d")
+    expect(page.locator("#photo-name")).to_have_text("2.jpg")
+    expect(page.locator("#done-count")).to_have_text("1 of 5 done")
+    page.locator("#confidence").fill("0.95")
+    expect(page.locator(".box.suggested")).to_have_count(0)
+    page.locator("#confidence").fill("0.2")
+    expect(page.locator(".box.focused")).to_be_visible()
+    press(page, "x")
+    assert [mark.state for mark in record("2.jpg").marks] == ["rejected"]
+    page.get_by_text("Restore 1 rejected").click()
+    saved(page)
+    assert not record("2.jpg").marks
+
+    workspace.wait()
+    press(page, "w")
+    expect(page.locator(".badge.rank")).to_have_count(4)
+    expect(page.locator("#photo-name")).to_have_text(workspace.what_next()[0])
+    press(page, "m")
+    expect(page.locator("#order-note")).to_contain_text("“gear” is found in")
+
+    press(page, "t", "Enter")
+    expect(page.locator("#training-left")).to_contain_text("left")
+    page.locator("#cancel-train").click()
+    expect(page.locator("#training-stage")).to_have_text("Training cancelled")
+    page.locator("#open-train").click()
+    page.locator("#minutes :checked").evaluate("choice => choice.value = 0.1")
+    page.locator("#start-train").click()
+    expect(page.locator("#training-outcome")).to_have_text("Trained on 1 done and 4 unlabelled photos.")
+
+    press(page, "s")
+    model = growdet.load(download(page, "model", tmp_path))
+    assert model.classes == ["gear"] and "train" in [step["verb"] for step in model.card.lineage]
+    assert growdet.load(download(page, "onnx", tmp_path)).classes == ["gear"]
+    assert "<html" in download(page, "report", tmp_path).read_text()
+    labels = download(page, "labels", tmp_path)
+    assert "annotations.json" in zipfile.ZipFile(labels).namelist()
+    (sample,) = read_dataset(labels).samples
+    np.testing.assert_allclose(sample.boxes.xyxy, [accepted.box], atol=0.01)
+    assert fingerprint(folder) == before
+
+
+def test_boxes_are_edited_by_pointer_and_by_keys(serve, tab):
+    workspace, address = serve()
+    page = tab(address)
+
+    def boxes():
+        saved(page)
+        return [[mark.label, *np.round(mark.box)] for mark in workspace.labels.record("0.jpg").marks]
+
+    drag(page, 100, 90, 40, 30)
+    name_it(page, "nut")
+    assert boxes() == [[0, 40, 30, 100, 90]]
+    drag(page, 70, 60, 80, 80)
+    assert boxes() == [[0, 50, 50, 110, 110]]
+    drag(page, 110, 110, 150, 130)
+    assert boxes() == [[0, 50, 50, 150, 130]]
+    press(page, "r")
+    name_it(page, "bolt")
+    assert boxes() == [[1, 50, 50, 150, 130]]
+    press(page, "1", "Delete")
+    assert boxes() == []
+    press(page, "Control+z")
+    assert boxes() == [[0, 50, 50, 150, 130]]
+    press(page, *["Control+z"] * 4, "Control+Shift+z")
+    assert boxes() == [[0, 50, 50, 110, 110]]
+
+    press(page, "Escape", "ArrowDown", "Shift+ArrowRight", "Alt+Shift+ArrowDown")
+    ((_, x1, y1, x2, y2),) = boxes()
+    assert x1 > 50 and x2 - x1 == 60 and y1 == 50 and y2 > 110
+
+    width = page.locator("#canvas").bounding_box()["width"]
+    press(page, "Delete", "+", "+")
+    assert page.locator("#canvas").bounding_box()["width"] == pytest.approx(2.25 * width, abs=1)
+    drag(page, 140, 100, 180, 130)
+    assert boxes() == [[0, 140, 100, 180, 130]]
+    press(page, "0", "b")
+    assert len(boxes()) == 2
+
+    press(page, "F2")
+    page.get_by_label("New name").fill("hex nut")
+    press(page, "Enter")
+    expect(page.locator(".box .name")).to_have_text(["hex nut"] * 2)
+    expect(page.locator("#classes img")).to_have_count(2)
+    page.get_by_label("Forget hex nut").click()
+    expect(page.locator("#toast")).to_contain_text("Forgot")
+    expect(page.locator(".box")).to_have_count(0)
+    press(page, "Control+z")
+    expect(page.locator(".box")).to_have_count(2)
+
+
+def test_names_stay_text_and_a_bad_photo_gets_its_reason(serve, tab, folder):
+    markup, name = "<img src=x onerror=alert(1)>#%.jpg", "<script>alert(1)</script>"
+    put(folder / markup, "no image")
+    page = tab(serve()[1])
+    drag(page, 40, 30, 100, 90)
+    name_it(page, name)
+    expect(page.locator("#classes .name")).to_have_text(name)
+    page.locator(".tile", has_text="it is empty, damaged or not an image").click()
+    saved(page)
+    page.reload()
+    expect(page.locator("#photo-name")).to_have_text(markup)
+    expect(page.locator("#fault")).to_contain_text("it is empty, damaged or not an image")
+    expect(page.locator("#done")).to_be_disabled()
+    assert page.locator("script").count() == 1
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_large_folder_shows_only_the_tiles_in_sight(serve, tab, folder):
+    for index in range(2000):
+        (folder / f"copy{index:04}.jpg").hardlink_to(folder / "0.jpg")
+    page = tab(serve()[1])
+    page.locator("#scroller").evaluate("list => list.scrollTop = list.scrollHeight")
+    page.get_by_title("copy1999.jpg").click()
+    expect(page.locator("#photo-name")).to_have_text("copy1999.jpg")
+    assert page.locator(".tile").count() < 40
+
+
+@contextmanager
+def command(folder, port):
+    """`growdet ui` in a process of its own, and its address."""
+    words = [sys.executable, "-m", "growdet", "ui", folder, "--no-browser", "--port", str(port)]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield (
+                process,
+                next(found[0] for line in process.stderr if (found := re.search(r"http://\S+", line))),
+            )
+        finally:
+            process.kill()
+
+
+def test_edits_survive_a_second_tab_a_killed_server_and_a_reload(tab, folder, truth):
+    with command(folder, 0) as (process, address):
+        assert urlsplit(address).hostname == "127.0.0.1"
+        first, second = tab(address), tab(address)
+        drag(first, 10, 10, 40, 40)
+        name_it(first, "nut")
+        expect(second.locator(".box.confirmed")).to_have_count(1)
+        drag(second, 50, 10, 80, 40)
+        drag(first, 90, 10, 120, 40)
+        for page in first, second:
+            expect(page.locator(".box.confirmed")).to_have_count(3)
+            saved(page)
+        second.close()
+        drag(first, 130, 10, 160, 40)
+        saved(first)
+
+    drag(first, 170, 10, 200, 40)
+    expect(first.locator("#saved")).to_have_text("Not saved")
+    expect(first.locator("#alarm")).to_contain_text("1 edit not saved")
+    with command(folder, urlsplit(address).port) as (process, _):
+        saved(first)
+        first.reload()
+        expect(first.locator(".box.confirmed")).to_have_count(5)
+        expect(first.locator("#reading")).to_be_empty()
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), process.stderr.read()) == (130, "stopped\n")
