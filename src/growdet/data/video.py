@@ -78,7 +78,7 @@ def open_video(address: str, name: str, **options: Any) -> Iterator[Any]:
     """The first video stream at `address`. A fault here or in the block becomes a DataError about `name`."""
     av = _av()
     try:
-        with av.open(address, metadata_errors="replace", **options) as container:
+        with av.open(address, **options) as container:
             if not container.streams.video:
                 raise DataError(f"cannot read {name}: it holds no video")
             yield container.streams.video[0]
