@@ -92,7 +92,7 @@ def test_a_folder_of_crops_enrols(model, more_parts, tmp_path):
     (tmp_path / "gear").mkdir()
     for number, sample in enumerate(read_dataset(more_parts, classes=["gear"]).samples):
         for box in sample.boxes.xyxy[:1]:
-            read_image(sample.path).crop(tuple(box.round())).save(tmp_path / "gear" / f"{number}.png")
+            read_image(sample.path).crop(box.round().tolist()).save(tmp_path / "gear" / f"{number}.png")
     assert model.enroll(tmp_path).eval(more_parts, classes=["gear"]).ap50 > 0.3
 
 

@@ -79,7 +79,7 @@ def test_a_stopped_run_is_usable_and_resumes_bit_for_bit(kind, stage, trained, p
     def run(out, **options):
         if kind == "learn":
             return growdet.learn(
-                trained, more_parts, classes=["gear"], out=out, epochs=1, memory=2, **options
+                trained, more_parts, classes=["gear"], out=out, epochs=1, batch=3, memory=2, **options
             )
         options |= {
             "grow-s": QUICK,

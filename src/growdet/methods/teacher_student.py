@@ -71,7 +71,8 @@ class TeacherStudent(Method):
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         burning_in = len(self.domain) and progress < BURN_IN
         if not burning_in and step >= self.labelled_at + self.epoch_steps:
-            self._relabel()
+            with torch.autocast(self.recipe.run.device.kind, enabled=False):
+                self._relabel()
             self.labelled_at = step
         batch = self.feed(step, progress)
         with _keeping_statistics(self.model):
