@@ -25,9 +25,9 @@ def number_of(image):
 
 def video(path, frames, rate=Fraction(30000, 1001), rotation=0, codec="h264"):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, rate, {"preset": "ultrafast"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream = container.add_stream(codec, rate, {"preset": "ultrafast"} if codec == "h264" else {})
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             stream.set_display_rotation(rotation)
         for pixels in frames:

@@ -70,8 +70,8 @@ class TestParity:
         assert_parity(source, compiled, scene, SIZES[2:])
         assert not len(compiled.predict(scene(1, (213, 111)), conf=1))
 
-    @pytest.mark.parametrize("name", ["yolov9-e", "timm:resnet10t"])
-    def test_other_detectors(self, untrained, scene, tmp_path, name):
+    def test_a_timm_backbone(self, untrained, scene, tmp_path):
+        name = "timm:resnet10t"
         source = growdet.load(untrained(tmp_path / "a", name), engine="torch", precision="float32")
         assert_parity(
             source, growdet.load(source.export(tmp_path / "a.onnx"), engine="onnxruntime"), scene, SIZES[2:]

@@ -1,5 +1,7 @@
 """The command line: parse, call the API, show. Nothing heavy loads until a verb runs."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -17,6 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     verb = options.pop("verb")
     if "minutes" in options:
         options["started"] = started
+    # Collecting among the libraries' long-lived objects, as they load and at exit, is a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         from growdet.cli import verbs
         from growdet.cli.terminal import Terminal

@@ -132,7 +132,7 @@ def write_video(frames: Iterable[tuple[Image.Image, float]], path: Path, rate: F
             try:
                 for image, seconds in frames:
                     if tick < 0:  # players need even sides
-                        stream.width, stream.height = (side + side % 2 for side in image.size)
+                        stream.cctx.width, stream.cctx.height = (side + side % 2 for side in image.size)
                     frame = av.VideoFrame.from_image(image)
                     tick = max(tick + 1, round(seconds * rate))
                     frame.pts, frame.time_base = tick, 1 / rate
@@ -152,7 +152,6 @@ def write_video(frames: Iterable[tuple[Image.Image, float]], path: Path, rate: F
 
 def _new_stream(container: Any, rate: Fraction) -> Any:
     codec = "h264" if "h264" in container.supported_codecs else container.default_video_codec
-    stream = container.add_stream(codec, rate, {"preset": "veryfast", "crf": "22"})
-    stream.pix_fmt = "yuv420p"
-    stream.codec_context.colorspace = BT601
+    stream = container.add_stream(codec, rate, {"preset": "veryfast", "crf": "22"} if codec == "h264" else {})
+    stream.cctx.pix_fmt, stream.cctx.colorspace = "yuv420p", BT601
     return stream

@@ -16,7 +16,7 @@ from growdet.structures import Boxes, Pixels
 
 ENGINES = "openvino", "onnxruntime", "torch"  # the fastest on a CPU first
 PRECISIONS = "float32", "bfloat16"
-# Tests show that their graphs are right at every size. Another's is trusted once `export` has checked it.
+# Our own networks are written to be traced. A graph of anyone else's is trusted once `export` has checked it.
 TRACEABLE = "grow-", "yolov9-"
 
 

@@ -40,10 +40,21 @@ RESIZING = {
 }
 
 
+def _name_weights(graph: Any) -> None:
+    """Tracing leaves them as Constant nodes, and NNCF, like most tools, looks for them among the initializers."""
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        if node.op_type == "Constant" and node.attribute[0].t.dims:
+            graph.initializer.add().CopyFrom(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[index]
+
+
 def write_export(detector: Detector, format: str, path: Path, calibration: Sequence[Pixels]) -> None:
     """`path` is the .onnx or the .xml. With images to calibrate on, the network is quantised."""
     onnx = library("onnx")
     model = onnx.load_from_string(whole_graph(detector))
+    _name_weights(model.graph)
     if calibration:
         model = quantise(model, calibration)
     facts: dict[str, Any] = {

@@ -4,7 +4,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -82,7 +82,12 @@ class Export:
     def __init__(self, path: Path) -> None:
         self.path, self.format = path, FORMAT_OF_SUFFIX[path.suffix.lower()]
         content = path.read_bytes()
-        metadata = _onnx_metadata(content) if self.format == "onnx" else _openvino_metadata(content)
+        key, read = (
+            hashlib.sha256(content).hexdigest(),
+            _onnx_metadata if self.format == "onnx" else _xml_metadata,
+        )
+        # Remembered, since importing onnx takes longer than a prediction.
+        metadata = json.loads(store.remembered(f"{key} metadata", lambda: json.dumps(read(content)).encode()))
         self.card = Card.parse(metadata.get(KEY), path)
         try:
             self.facts: dict[str, Any] = json.loads(metadata[EXPORT_KEY])
@@ -91,7 +96,8 @@ class Export:
             raise ModelError(f"{path} is damaged: its header cannot be read") from error
         if newer:
             raise ModelError(f"{path} was exported by a later growdet: upgrade growdet")
-        self.graph = Graph(content, self._weights() if self.format == "openvino" else b"")
+        graph = Graph(content, self._weights() if self.format == "openvino" else b"")
+        self.stages = [Stage(key, lambda: graph)]
 
     def _weights(self) -> bytes:
         path = self.path.with_suffix(".bin")
@@ -99,10 +105,6 @@ class Export:
         if hashlib.sha256(weights).hexdigest() != self.facts.get("weights_sha256"):
             raise ModelError(f"{path} is missing or damaged: an OpenVINO export is an .xml and its .bin")
         return weights
-
-    @cached_property
-    def stages(self) -> list[Stage]:
-        return [Stage(hashlib.sha256(self.graph.content).hexdigest(), lambda: self.graph)]
 
     def detector(self) -> "Detector":
         raise ModelError(
@@ -120,7 +122,7 @@ def _onnx_metadata(content: bytes) -> dict[str, str]:
         return {}
 
 
-def _openvino_metadata(content: bytes) -> dict[str, str]:
+def _xml_metadata(content: bytes) -> dict[str, str]:
     try:
         entries = ElementTree.fromstring(content).iterfind("rt_info/*")
     except (ElementTree.ParseError, ValueError):

@@ -3,28 +3,50 @@
 import copy
 import hashlib
 import io
+import sys
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
+import torch.onnx
 from torch import Tensor, nn
 
 from growdet.errors import ModelError
 from growdet.inference.graphs import INPUTS, OUTPUTS
-from growdet.inference.libraries import library
 from growdet.inference.torch_engine import fused
 from growdet.models.detector import Detector
 
+_tracing = threading.Lock()  # the exporter keeps its state in globals
 OPSET = 17
+EXPORTER_HELPERS = "torch.onnx._internal.torchscript_exporter.onnx_proto_utils"
 
 
 class _Function(nn.Module):
-    def __init__(self, owner: nn.Module, function: Callable[..., Sequence[Tensor]]) -> None:
+    """The weights that it reaches become constants, which is quicker than tracing them as parameters."""
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
         super().__init__()
-        self.owner, self.function = owner, function
+        self.function = function
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.function(*inputs))
+
+
+@contextmanager
+def _without_onnxscript() -> Iterator[None]:
+    """The exporter ends by importing onnx to look for ONNX Script functions. That takes 0.5 s, and we have none."""
+    helpers = sys.modules.get(EXPORTER_HELPERS)
+    step = getattr(helpers, "_add_onnxscript_fn", None)
+    if step is None:  # another release of PyTorch, which is then only slower
+        yield
+        return
+    vars(helpers)["_add_onnxscript_fn"] = lambda graph, _: graph
+    try:
+        yield
+    finally:
+        vars(helpers)["_add_onnxscript_fn"] = step
 
 
 def _batch(image: Tensor) -> Tensor:
@@ -46,20 +68,15 @@ def _feature_names(detector: Detector) -> list[str]:
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str], detector: Detector) -> bytes:
-    library("onnx", "tracing a model")
-    sizes = {
-        name: {1: f"{name}_rows", 2: f"{name}_columns"} for name in [*inputs, *outputs] if "features" in name
-    }
-    sizes |= {"image": {0: "height", 1: "width"}} | {
-        name: {0: "found"} for name in OUTPUTS if name in outputs
-    }
+    maps = [name for name in [*inputs, *outputs] if name.startswith("features")]
+    sizes = {name: {1: f"{name}_rows", 2: f"{name}_columns"} for name in maps}
+    sizes |= {name: {0: "found"} for name in OUTPUTS if name in outputs}
+    sizes["image"] = {0: "height", 1: "width"}
     graph = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter(
-            "ignore"
-        )  # about Python values, which the tests and the export's check vouch for
+    # It warns of each Python value that it meets. The tests and the export's check show that none matters.
+    with _tracing, warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_onnxscript():
         try:
-            # The TorchScript exporter takes a second where the newer one takes most of a minute.
+            # The TorchScript exporter, since a first prediction waits for it and the newer one is far slower.
             torch.onnx.export(
                 module.eval(),
                 tuple(inputs.values()),
@@ -86,7 +103,7 @@ def _detection_graph(detector: Detector, features: dict[str, Tensor]) -> bytes:
         return detector.detect(_batch(image), conf, limit, [each.permute(0, 3, 1, 2) for each in maps])[0]
 
     inputs = dict(zip(INPUTS, (_blank(detector), torch.tensor(-1.0), torch.tensor(3)), strict=True))
-    return _trace(_Function(detector, detect), inputs | features, OUTPUTS, detector)
+    return _trace(_Function(detect), inputs | features, OUTPUTS, detector)
 
 
 def _backbone_graph(detector: Detector) -> bytes:
@@ -94,8 +111,7 @@ def _backbone_graph(detector: Detector) -> bytes:
         return [each.permute(0, 2, 3, 1) for each in detector.backbone(_batch(image))]
 
     encode(_blank(detector))  # so that its weights are prepared outside the graph
-    module = _Function(detector.backbone, encode)
-    return _trace(module, {"image": _blank(detector)}, _feature_names(detector), detector)
+    return _trace(_Function(encode), {"image": _blank(detector)}, _feature_names(detector), detector)
 
 
 def whole_graph(detector: Detector) -> bytes:

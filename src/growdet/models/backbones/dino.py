@@ -66,6 +66,14 @@ def _block(index: int, device: torch.device, dtype: torch.dtype) -> dict[str, La
 def _positions(rows: int, columns: int, device: torch.device) -> Tensor:
     """(1, rows * columns, WIDTH), resampled from the 37 x 37 grid of pretraining."""
     grid = _published()["embeddings.position_embeddings"][:, 1:].reshape(1, 37, 37, WIDTH).permute(0, 3, 1, 2)
+    if (
+        torch.jit.is_tracing()
+    ):  # the same, one axis at a time: OpenVINO takes seconds to fold a resize this deep
+        down, across = (
+            F.interpolate(torch.eye(37)[None, None], (n, 37), mode="bicubic")[0, 0] for n in (rows, columns)
+        )
+        resized = across @ (down @ grid[0].permute(1, 2, 0).reshape(37, -1)).reshape(-1, 37, WIDTH)
+        return resized.reshape(1, -1, WIDTH).to(device)
     return F.interpolate(grid, (rows, columns), mode="bicubic").flatten(2).transpose(1, 2).to(device)
 
 
