@@ -45,7 +45,7 @@ def export(
     """
     out = Path(out)
     format, path = _destination(out, format, overwrite)
-    for name in ("onnx", ENGINE_OF_FORMAT[format], *(["nncf", "onnxruntime"] if int8 else [])):
+    for name in ("onnx", ENGINE_OF_FORMAT[format], *(["nncf"] if int8 else [])):
         library(name, "--int8" if name == "nncf" else f"exporting to {format}")
     source = load(model, device="cpu", precision="float32", engine="torch")
     detector = source.detector
@@ -58,7 +58,7 @@ def export(
         trial = Path(folder, EXPORT_FILES[format])
         write_export(detector, format, trial, calibration)
         watcher.advance(Progress("checking", 0.7))
-        exported = load(trial, precision="float32", engine=ENGINE_OF_FORMAT[format]).engine
+        exported = load(trial, precision=None if int8 else "float32", engine=ENGINE_OF_FORMAT[format]).engine
         if int8:  # on images that it was not calibrated on, if there are enough
             seen = parity.check_int8(source.engine, exported, samples[-CHECKED:])
         else:

@@ -70,7 +70,9 @@ class Model:
         """The fastest that is installed, unless one was asked for."""
         origin, (device, precision) = self._origin, self.device_options
         if isinstance(origin, Export):
-            name = engines.engine_for_export(origin.format, self.engine_option, device)
+            name = engines.engine_for_export(
+                origin.format, origin.facts.get("precision"), self.engine_option, device
+            )
         else:
             name = engines.engine_for_model(self.card, self.engine_option, device, lambda: self.device.kind)
         if name == "torch":

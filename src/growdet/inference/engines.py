@@ -55,8 +55,9 @@ def engine_for_model(
     return next((name for name in ENGINES[:2] if usable and installed(name, "onnx")), "torch")
 
 
-def engine_for_export(format: str, asked: str | None, device: str | None) -> str:
-    able = ENGINES[:2] if format == "onnx" else ENGINES[:1]
+def engine_for_export(format: str, precision: object, asked: str | None, device: str | None) -> str:
+    """INT8 runs only in the engine that it was made for, and checked in."""
+    able = ENGINES[:1] if format == "openvino" else ENGINES[1:2] if precision == "int8" else ENGINES[:2]
     if asked not in (None, *able) or device not in (None, "cpu"):
         raise ModelError(
             f"this export runs on the CPU, in {' or '.join(able)}: leave out --engine and --device"

@@ -1,15 +1,14 @@
 """Writing an export's files."""
 
 import hashlib
+import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from growdet.data.views import FILL
-from growdet.inference.graphs import Graph
 from growdet.inference.libraries import library
-from growdet.inference.openvino_engine import read_graph
 from growdet.inference.quantising import quantise
 from growdet.inference.stored import EXPORT_KEY, EXPORT_VERSION
 from growdet.inference.torch_engine import count_parameters
@@ -55,8 +54,10 @@ def write_export(detector: Detector, format: str, path: Path, calibration: Seque
     onnx = library("onnx")
     model = onnx.load_from_string(whole_graph(detector))
     _name_weights(model.graph)
+    if format == "openvino":
+        model = library("openvino").convert_model(io.BytesIO(model.SerializeToString()))
     if calibration:
-        model = quantise(model, calibration)
+        model = quantise(model, format, calibration)
     facts: dict[str, Any] = {
         "version": EXPORT_VERSION,
         "precision": "int8" if calibration else "float32",
@@ -69,9 +70,9 @@ def write_export(detector: Detector, format: str, path: Path, calibration: Seque
         onnx.helper.set_model_props(model, {KEY: card, EXPORT_KEY: json.dumps(facts)})
         path.write_bytes(model.SerializeToString())
         return
-    converted, ov = read_graph(Graph(model.SerializeToString())), library("openvino")
-    ov.save_model(converted, path, compress_to_fp16=False)  # a first time, to learn the bytes of its weights
+    save = library("openvino").save_model
+    save(model, path, compress_to_fp16=False)  # a first time, to learn the bytes of its weights
     facts["weights_sha256"] = hashlib.sha256(path.with_suffix(".bin").read_bytes()).hexdigest()
-    converted.set_rt_info(card, KEY)
-    converted.set_rt_info(json.dumps(facts), EXPORT_KEY)
-    ov.save_model(converted, path, compress_to_fp16=False)
+    model.set_rt_info(card, KEY)
+    model.set_rt_info(json.dumps(facts), EXPORT_KEY)
+    save(model, path, compress_to_fp16=False)

@@ -1,43 +1,66 @@
-"""INT8 for the network of an ONNX graph. Decoding stays in float32."""
+"""INT8 for the network of a graph. Decoding stays in float.
+
+Each format is quantised for its own engine: OpenVINO computes wrong values from NNCF's INT8 for ONNX.
+"""
 
 import io
 import logging
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, NamedTuple
 
 from growdet.inference.graphs import inputs_of
 from growdet.inference.libraries import library
 from growdet.structures import Pixels
 
 
-def _feeding_a_convolution(model: Any) -> set[str]:
-    """The names of those nodes. The layers that give scores and boxes feed none, nor does the decoding."""
-    needed: set[str] = set()
-    names = set()
-    for node in reversed(model.graph.node):
-        feeds = bool(needed.intersection(node.output))
-        if feeds:
-            names.add(node.name)
-        if feeds or node.op_type == "Conv":
-            needed.update(node.input)
+class _Node(NamedTuple):
+    name: str
+    kind: str
+    parents: list[str]
+
+
+def _onnx_nodes(model: Any) -> list[_Node]:
+    maker = {output: node.name for node in model.graph.node for output in node.output}
+    return [
+        _Node(n.name, n.op_type, [maker[name] for name in n.input if name in maker]) for n in model.graph.node
+    ]
+
+
+def _openvino_nodes(model: Any) -> list[_Node]:
+    return [
+        _Node(
+            n.friendly_name, n.get_type_name(), [each.get_node().friendly_name for each in n.input_values()]
+        )
+        for n in model.get_ordered_ops()
+    ]
+
+
+def _feeding_a_convolution(nodes: Sequence[_Node]) -> set[str]:
+    """The layers that give scores and boxes feed none, nor does the decoding."""
+    names: set[str] = set()
+    for node in reversed(nodes):
+        if node.name in names or node.kind in ("Conv", "Convolution", "GroupConvolution"):
+            names.update(node.parents)
     return names
 
 
-def quantise(model: Any, calibration: Sequence[Pixels]) -> Any:
-    library("onnxruntime", "--int8")
+def quantise(model: Any, format: str, calibration: Sequence[Pixels]) -> Any:
     nncf = library("nncf", "--int8")
     nncf.set_log_level(logging.ERROR)
-    inner = _feeding_a_convolution(model)
-    transformer = any(node.op_type == "MatMul" and node.name in inner for node in model.graph.node)
-    outer = [node.name for node in model.graph.node if node.name not in inner]
     logging.getLogger("torch.utils.cpp_extension").setLevel(
         logging.ERROR
-    )  # NNCF imports it, and it looks for CUDA
-    with redirect_stdout(io.StringIO()):  # NNCF's progress bars have no switch
+    )  # NNCF imports it; it looks for CUDA
+    nodes = _onnx_nodes(model) if format == "onnx" else _openvino_nodes(model)
+    inner = _feeding_a_convolution(nodes)
+    transformer = any(node.kind == "MatMul" and node.name in inner for node in nodes)
+    outer = [
+        node.name for node in nodes if node.name not in inner and node.kind not in ("Constant", "Result")
+    ]
+    with redirect_stdout(io.StringIO()):  # its progress bars have no switch
         return nncf.quantize(
             model,
-            nncf.Dataset([inputs_of(pixels, 0.0, 1) for pixels in calibration]),
+            nncf.Dataset([inputs_of(pixels, 0.5, 1) for pixels in calibration]),
             subset_size=len(calibration),
             preset=nncf.QuantizationPreset.MIXED,  # SiLU's outputs are far from symmetric
             model_type=nncf.ModelType.TRANSFORMER if transformer else None,
