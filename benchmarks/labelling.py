@@ -7,6 +7,7 @@ the page does it, with no training. A seed draws the pool from the training spli
 update, open: timed in headless Chromium, against `growdet ui` in a process of its own.
 """
 
+import copy
 import re
 import shutil
 import subprocess
@@ -64,13 +65,16 @@ class Replay:
 
     def __init__(self, training: Dataset, scored: Dataset, folder: Path) -> None:
         model = growdet.load("base")
-        self.start, self.training, self.scored = model.detector, training, scored
+        self.training, self.scored, self.learner = training, scored, Learner(model.detector, general=True)
         self.eye = sights.Eye(model.detector, model.device, folder)
         self.seen = [self.eye.look(sample) for sample in training.samples]
         self.scored_seen = [self.eye.look(sample) for sample in scored.samples]
+        for sight in self.seen:
+            self.learner.notice(sight)
+        self.learner.recentre()
 
     def taught(self, images: Sequence[int]) -> Learner:
-        learner = Learner(self.start)
+        learner = copy.deepcopy(self.learner)
         for index in images:
             sample = self.training.samples[index]
             boxes = sample.boxes.objects
@@ -94,8 +98,9 @@ class Replay:
         chosen: list[int] = []
         for stage in STAGES:
             left = [index for index in pool if index not in chosen]
-            objects = sights.survey(self.taught(chosen).detector, [self.seen[index] for index in left])
-            chosen += [left[position] for position in most_useful(objects, stage - len(chosen))]
+            detector = self.taught(chosen).detector
+            objects = sights.survey(detector, [self.seen[index] for index in left])
+            chosen += [left[at] for at in most_useful(objects, stage - len(chosen), sights.known(detector))]
         return chosen
 
     def compare(self, seed: int) -> Row:

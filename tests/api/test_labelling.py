@@ -99,8 +99,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, trained, pool, tmp_pat
     assert fingerprint(tmp_path) == before
 
 
-def showing(*kinds, known=0):
-    return Objects(np.eye(4)[list(kinds)], np.ones(len(kinds)), np.full(len(kinds), known))
+def showing(*kinds, weight=1.0):
+    return Objects(np.eye(4)[list(kinds)], np.full(len(kinds), weight))
 
 
 def test_selection_covers_every_kind_before_it_repeats_one():
@@ -111,6 +111,6 @@ def test_selection_covers_every_kind_before_it_repeats_one():
 
 
 def test_selection_prefers_what_the_model_has_not_had():
-    images = [*[showing(0, known=20)] * 6, *[showing(1)] * 2]
-    assert most_useful(images, 1)[0] >= 6
+    images = [*[showing(0)] * 9, *[showing(1)] * 4]
+    assert most_useful(images, 1)[0] < 9 <= most_useful(images, 1, known=showing(0, weight=20))[0]
     assert most_useful([], 3) == [] and most_useful([showing()] * 2, 3) == [0, 1]

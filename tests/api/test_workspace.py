@@ -155,7 +155,8 @@ def test_a_model_that_sees_in_tiles_learns_a_box_across_two(tmp_path, truth, tra
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
 def test_label_files_are_loaded_and_edits_lie_over_them(tmp_path, format):
     image(tmp_path / "source/images/b.jpg", seed=1)
-    folder = growdet.convert(yolo(tmp_path / "source"), format=format, out=tmp_path / "set")
+    with pytest.warns(UserWarning, match="no label file"):
+        folder = growdet.convert(yolo(tmp_path / "source"), format=format, out=tmp_path / "set")
     before = fingerprint(folder)
     with Workspace(folder) as workspace:
         labels, (a, b) = workspace.labels, workspace.photos.paths

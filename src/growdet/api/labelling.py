@@ -24,6 +24,10 @@ from growdet.structures import Target
 FORMATS = "coco", "yolo", "voc"
 FAINT = 0.05  # the least score that counts as a hint of an object
 
+Surveys = tuple[
+    dict[Path, selection.Objects], selection.Objects | None
+]  # each image's objects; known classes
+
 
 def label(
     model: ModelLike,
@@ -118,30 +122,30 @@ def _not_yet_labelled(images: list[Path], sources: Sequence[PathLike], watcher: 
 
 
 def _most_useful(model: Model, images: list[Path], count: int, watcher: Watcher) -> list[Path]:
-    surveys = {}
     has_codes = model.card.architecture.startswith("grow-") and not model.exported
-    for image, objects in (_by_looks if has_codes else _by_scores)(model, images, watcher):
-        surveys[image] = objects
-        watcher.advance(Progress("choosing images", len(surveys) / len(images)))
+    surveys, known = (_by_looks if has_codes else _by_scores)(model, images, watcher)
     if not surveys:
         raise DataError("no image of the source can be read")
     readable = list(surveys)
-    return [readable[index] for index in selection.most_useful(list(surveys.values()), count)]
+    return [readable[index] for index in selection.most_useful(list(surveys.values()), count, known)]
 
 
-def _by_looks(model: Model, images: list[Path], watcher: Watcher) -> Iterator[tuple[Path, selection.Objects]]:
+def _by_looks(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
     from growdet.api.workspace import sights
 
-    eye = sights.Eye(model.detector, model.device, held=0)
-    for image in images:
+    eye, surveys = sights.Eye(model.detector, model.device, held=0), {}
+    for position, image in enumerate(images):
+        watcher.advance(Progress("choosing images", position / len(images)))
         try:
-            yield image, sights.survey(model.detector, [eye.look(Sample(image, *image_size(image)))])[0]
+            (surveys[image],) = sights.survey(model.detector, [eye.look(Sample(image, *image_size(image)))])
         except DataError as error:
             watcher.warn(f"skipped: {error}")
+    return surveys, sights.known(model.detector)
 
 
-def _by_scores(
-    model: Model, images: list[Path], watcher: Watcher
-) -> Iterator[tuple[Path, selection.Objects]]:
+def _by_scores(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
+    surveys = {}
     for result in predict(model, images, conf=FAINT, watcher=watcher):
-        yield Path(result.image), selection.of_detections(result.boxes, len(model.classes))
+        surveys[Path(result.image)] = selection.of_detections(result.boxes, len(model.classes))
+        watcher.advance(Progress("choosing images", len(surveys) / len(images)))
+    return surveys, None

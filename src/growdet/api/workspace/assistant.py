@@ -25,7 +25,6 @@ from growdet.structures import Boxes
 T = TypeVar("T")
 
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
-BASE_EXAMPLES = 10  # what a code of `base` counts as, so that the user's "mouse" can become their own
 
 
 class Assistant:
@@ -40,7 +39,7 @@ class Assistant:
             self._inherits = dict(zip(labels.adopt(self.start.classes), self.start.classes, strict=True))
 
         self._lock = threading.RLock()  # over the learner and what it found
-        self._learner = Learner(self.start.detector)
+        self._learner = Learner(self.start.detector, general=origin.model == "base")
         self._coded: list[Taught] | None = None  # None: the codes lag behind the examples
         self._studied: dict[str, int] = {}  # each photo's revision
         self._revision = labels.revision  # later edits are studied on request; earlier ones in the background
@@ -104,13 +103,19 @@ class Assistant:
 
     def visit(self, name: str) -> None:
         def look(sample: Sample, stamp: str) -> str:
-            self.eye.look(sample, stamp)
+            self._learner.notice(self.eye.look(sample, stamp))
             return stamp
 
         with self._visiting:
-            if name not in self.seen:
-                self._study(name)
-                self.seen[name] = self._guarded(name, look)
+            if name in self.seen:
+                return
+            self._study(name)
+            stamp, count = self._guarded(name, look), len(self.seen) + 1
+            if count.bit_count() == 1 or count == len(self.photos.paths):  # seldom, as it moves every score
+                with self._lock:
+                    self._learner.recentre()
+                    self._coded = None
+            self.seen[name] = stamp
 
     def _study(self, name: str) -> None:
         record = self.labels.stored(name)
@@ -131,12 +136,10 @@ class Assistant:
             for name in self.labels.touched(after=self._revision):
                 self._study(name)
             self._revision = revision
-        if self.origin.model == "base":
-            taught = [Taught(each.id, each.name, each.name, BASE_EXAMPLES) for each in self.labels.classes()]
-        else:
-            taught = [
-                Taught(each.id, each.name, self._inherits.get(each.id)) for each in self.labels.classes()
-            ]
+        taught = [
+            Taught(each.id, each.name, each.name if self._learner.general else self._inherits.get(each.id))
+            for each in self.labels.classes()
+        ]
         if taught != self._coded:
             self._learner.recode(taught)
             self._coded, self._found = taught, {}
@@ -171,15 +174,17 @@ class Assistant:
 
     def most_useful(self, names: Sequence[str], count: int) -> list[str]:
         """Of those of the photos that are ready, the best to label."""
+        with self._lock:
+            self._catch_up()
+            detector = self._learner.snapshot()
         surveys: dict[str, selection.Objects] = {}
         for start in range(0, len(names), AT_ONCE):
             with self._lock:
-                self._catch_up()
                 ready = self._sights(names[start : start + AT_ONCE])
-                objects = sights.survey(self._learner.detector, [*ready.values()], bool(self._learner.labels))
-                surveys |= zip(ready, objects, strict=True)
+            surveys |= zip(ready, sights.survey(detector, [*ready.values()]), strict=True)
         ready_names = list(surveys)
-        return [ready_names[index] for index in selection.most_useful([*surveys.values()], count)]
+        chosen = selection.most_useful([*surveys.values()], count, sights.known(detector))
+        return [ready_names[index] for index in chosen]
 
     def model(self) -> Model:
         """With every mark learnt. It does not change afterwards."""

@@ -10,10 +10,17 @@ import torch
 from torch import Tensor
 
 from growdet.api.workspace.marks import Mark
+from growdet.api.workspace.sights import Sight, typical
 from growdet.methods.enrolment import MOST_NEGATIVES
 from growdet.models.codebook import DESCRIPTOR, Code
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import codebook_of
+
+# A general model's whitening is centred on everyday photos, and from there all that is in one folder looks
+# alike. Its classes get a whitening that is centred on the folder, with a calibration to suit.
+CENTRING = 0.9  # short of 1, so that a folder with one kind of object keeps a direction for it
+CALIBRATION = 9.0, -3.0
+GENERAL_EXAMPLES = 10  # what a general model's code counts as, so that a user's "mouse" can become their own
 
 
 class Taught(NamedTuple):
@@ -22,17 +29,18 @@ class Taught(NamedTuple):
     label: int
     name: str
     inherits: str | None = None  # the class of the starting model whose code it goes on from
-    most_inherited: int | None = None  # examples that this code counts as
 
 
 class Learner:
-    """`detector` is the starting model, with the codes of the last `recode`."""
+    """`detector` is the starting model with the codes of the last `recode`. `general` is for `base`."""
 
-    def __init__(self, start: Detector) -> None:
+    def __init__(self, start: Detector, general: bool) -> None:
+        self.general = general
         self.detector = copy.deepcopy(start).cpu()
         self.labels: list[int] = []  # the class id of each of the detector's classes
         self._card = start.card
-        self._whitenings = codebook_of(self.detector).whitenings()
+        self._whitenings = self._first_whitenings = codebook_of(self.detector).whitenings()
+        self._noticed = torch.zeros(DESCRIPTOR, dtype=torch.float64), 0.0
         self._inherited = dict(zip(start.card.classes, codebook_of(self.detector).codes(), strict=True))
         self._examples: dict[str, dict[int, tuple[Tensor, int]]] = {}  # by photo and class: a sum and a count
         self._sums: dict[int, Tensor] = defaultdict(lambda: torch.zeros(DESCRIPTOR, dtype=torch.float64))
@@ -58,16 +66,35 @@ class Learner:
             self._sums[label] += sign * total.double()
             self._counts[label] += sign * count
 
+    def notice(self, sight: Sight) -> None:
+        """Count a photo, once, towards what the folder is like."""
+        total, weight = typical(sight)
+        self._noticed = self._noticed[0] + total, self._noticed[1] + weight
+
+    def recentre(self) -> None:
+        """Take in the photos noticed so far. It changes every score, from the next `recode`."""
+        total, weight = self._noticed
+        if self.general and weight:
+            own = self._first_whitenings[-1]
+            centre = own.centre.lerp((total / weight).float(), CENTRING)
+            self._whitenings = [replace(own, centre=centre, calibration=torch.tensor(CALIBRATION))]
+
+    def _first_code(self, taught: Taught) -> Code:
+        empty = Code.empty(len(self._whitenings) - 1, enrolled=True)
+        code = self._inherited.get(taught.inherits or "", empty)
+        return (
+            replace(empty, mean=code.mean, count=min(code.count, GENERAL_EXAMPLES)) if self.general else code
+        )
+
     def recode(self, classes: Sequence[Taught]) -> None:
-        """Give the detector those of these classes that have an example."""
+        """Give the detector those of these classes that have an example. With none, it is the starting model."""
         negatives = defaultdict(list)
         every = (pair for own in self._negatives.values() for pair in own)
         for mark, descriptor in sorted(every, key=lambda pair: (pair[0].revision, pair[0].id)):
             negatives[mark.label].append(descriptor[None])
         codes = {}
         for each in classes:
-            code = self._inherited.get(each.inherits or "") or Code.empty(len(self._whitenings) - 1, True)
-            code = replace(code, count=min(code.count, each.most_inherited or code.count))
+            code = self._first_code(each)
             if count := self._counts[each.label]:
                 code = code.with_examples((self._sums[each.label] / count)[None], count)
             if code.count:
@@ -79,6 +106,9 @@ class Learner:
             shown = {each.name: self._counts[each.label] for each in codes if self._counts[each.label]}
             card = self._card.but(classes=[each.name for each in codes])
             self.detector.card = card.after("enroll", boxes=shown) if shown else card
+        else:
+            codebook_of(self.detector).set(self._first_whitenings, list(self._inherited.values()))
+            self.detector.card = self._card
 
     def snapshot(self) -> Detector:
         return copy.deepcopy(self.detector)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -22,7 +22,7 @@ from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import read_tensors, write_tensors
 from growdet.models.heads import Candidates
-from growdet.models.heads.locator import LocatorHead, Proposals, codebook_of
+from growdet.models.heads.locator import LocatorHead, Proposals, codebook_of, openness
 from growdet.structures import Boxes, Floats, Target
 from growdet.training.cache import FeatureCache
 
@@ -30,6 +30,9 @@ FORMAT = 1  # raise when sights are computed another way, so that stored ones ar
 LEAST_SCORE = 0.05  # of a suggestion
 MOST_PROPOSALS = 100  # in a tile
 HELD_SIGHTS = 1_500  # in memory, at up to 0.4 MB each
+TYPICAL = 16  # proposals of a photo that say what its folder is like
+LOOKS = 384  # values by which objects are compared in choosing photos
+UNLIKE = 0.05  # the least share of its odds that an object keeps, as it may be of a class still to come
 _FIELDS = [field.name for field in fields(Proposals)]
 
 
@@ -148,5 +151,47 @@ def detect(detector: Detector, sights: Sequence[Sight], conf: float = LEAST_SCOR
     return results
 
 
-def survey(detector: Detector, sights: Sequence[Sight], taught: bool = True) -> list[selection.Objects]:
-    return [selection.Objects(np.zeros((0, 1)), np.zeros(0), np.zeros(0)) for _ in sights]
+def typical(sight: Sight) -> tuple[Tensor, float]:
+    """A weighted sum of the descriptors of a photo's likeliest objects, and the sum of the weights."""
+    proposals = sight.proposals
+    weights, rows = openness(proposals.objectness, proposals.fit).topk(min(TYPICAL, len(proposals.fit)))
+    return weights.double() @ proposals.descriptors[rows].double(), float(weights.sum())
+
+
+def _own_classes(detector: Detector) -> Tensor:
+    """(C,) True for the classes that the user taught, which those of `base` are not."""
+    codebook, verbs = codebook_of(detector), {step.get("verb") for step in detector.card.lineage}
+    return (codebook.enrolled if verbs <= {"base", "enroll", "forget"} else codebook.counts > 0).cpu()
+
+
+def _looks(detector: Detector, descriptors: Tensor) -> Floats:
+    """Whitened, and made short enough to hold for a large folder."""
+    return (codebook_of(detector).whitenings()[-1](descriptors) @ _shortening()).half().numpy()
+
+
+@cache
+def _shortening() -> Tensor:
+    return torch.randn(DESCRIPTOR, LOOKS, generator=torch.Generator().manual_seed(0))
+
+
+def known(detector: Detector) -> selection.Objects:
+    """The user's classes, as `selection` takes them."""
+    codebook, own = codebook_of(detector), _own_classes(detector)
+    return selection.Objects(_looks(detector, codebook.means[own]), codebook.counts[own].numpy())
+
+
+@torch.no_grad()
+def survey(detector: Detector, sights: Sequence[Sight]) -> list[selection.Objects]:
+    """Each photo's likeliest objects. Those that are like none of the user's classes count for little."""
+    if not sights:
+        return []
+    parts = []
+    for each in (sight.proposals for sight in sights):
+        rows = (each.objectness * each.fit).argsort(descending=True)[: selection.MOST_OBJECTS]
+        parts.append(Proposals(*(getattr(each, name)[rows] for name in _FIELDS)))
+    proposals, own = _joined(parts, torch.float32), _own_classes(detector)
+    wanted = codebook_of(detector)(proposals.descriptors)[:, own].sum(1)
+    odds = (proposals.objectness * proposals.fit * (wanted + UNLIKE)).numpy()
+    ends = np.cumsum([len(part.fit) for part in parts])[:-1]
+    looks = _looks(detector, proposals.descriptors)
+    return list(map(selection.Objects, np.split(looks, ends), np.split(odds, ends)))
