@@ -79,4 +79,9 @@ def growdet_command(*words: object, log: Path, cache: str | None = None) -> Row:
 
 
 def percent(metrics) -> Row:
-    return {"AP": 100 * metrics.ap, "AP50": 100 * metrics.ap50}
+    return {
+        "AP": 100 * metrics.ap,
+        "AP50": 100 * metrics.ap50,
+        "precision": 100 * metrics.precision,
+        "recall": 100 * metrics.recall,
+    }

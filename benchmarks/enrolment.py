@@ -58,7 +58,7 @@ class Scorer:
         metrics = evaluate(
             truths, [boxes.relabelled(table) for boxes in found], classes, model.card.threshold
         )
-        return percent(metrics) | {"precision": 100 * metrics.precision, "recall": 100 * metrics.recall}
+        return percent(metrics)
 
 
 def protocol(name: str, data: Path, folder: Path, minutes: float, seed: int) -> Row:

@@ -67,12 +67,7 @@ def train_and_score(data: Path, folder: Path, minutes: float, seed: int) -> Row:
     words = ["train", training, "--out", folder / "run", "--minutes", minutes, "--seed", seed]
     cost = growdet_command(*words, log=folder / "train.log")
     metrics = growdet.evaluate(folder / "run", scored)
-    counts = {
-        "precision": 100 * metrics.precision,
-        "recall": 100 * metrics.recall,
-        "objects": metrics.counts.objects,
-    }
-    return cost | percent(metrics) | counts
+    return cost | percent(metrics) | {"objects": metrics.counts.objects}
 
 
 def main() -> None:

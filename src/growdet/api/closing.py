@@ -29,8 +29,8 @@ def training_part(recipe: Recipe, validation: Dataset | None) -> float:
     if run.deadline is None:
         return 1.0
     remembered = min(len(dataset.labelled), recipe.settings.memory * len(dataset.classes))
-    fixed = (1 + SECONDS_A_MEMORY * remembered) / (run.deadline - run.started)
-    return 1 - min(0.3, fixed + (0.08 if validation else 0.02))
+    fixed = (2 + SECONDS_A_MEMORY * remembered) / (run.deadline - run.started)
+    return 1 - min(0.3, fixed + (0.08 if validation else 0.03))
 
 
 def close_run(

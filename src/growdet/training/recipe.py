@@ -20,6 +20,8 @@ from growdet.training.loop import Schedule
 from growdet.training.run import Run
 from growdet.training.settings import Settings
 
+LEAST_SEEN = 8  # images that are scored even when the time is up, since fewer would say nothing
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -154,6 +156,6 @@ class Recipe(ABC):
             known = sample.target.known if sample.target else None
             seen.append(sample)
             found.append(boxes if known is None else boxes[np.isin(boxes.labels, list(known))])
-            if time.monotonic() > until:
+            if time.monotonic() > until and len(seen) >= LEAST_SEEN:
                 break
         return seen, found
