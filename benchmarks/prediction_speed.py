@@ -67,6 +67,9 @@ tensors, names = torch.load(folder / "tensors.pt")
 model = ultralytics.YOLO("yolov9t.yaml")
 model.model = DetectionModel("yolov9t.yaml", nc=len(names), verbose=False)
 model.model.names = dict(enumerate(names))
+for key, own in model.model.state_dict().items():  # their box towers hold our four groups as one layer
+    if key in tensors and tensors[key].shape != own.shape:
+        tensors[key] = torch.block_diag(*tensors[key].flatten(1).chunk(4)).reshape(own.shape)
 assert not model.model.load_state_dict(tensors, strict=False).unexpected_keys
 for name, size in ("default", 640), ("4x3", (480, 640)), ("16x9", (384, 640)):
     model.save(folder / f"{name}.pt")
@@ -159,12 +162,9 @@ class Bench:
         return {"warm": [source], "timed": [source]}
 
     def prepare(self, log: Path) -> Row:
-        for name in [
-            "yolov9-t 640 INT8",
-            "grow-s INT8",
-            *(["theirs default.pt"] if self.arguments.peer_python else []),
-        ]:
-            self.model(name)
+        self.model("yolov9-t 640 INT8")
+        if self.arguments.peer_python:
+            self.model("theirs default.pt")
         photos, video = (Path(self.sources(kind)["timed"][0]) for kind in ("photos", "video"))
         sizes = [path.stat().st_size / 1e6 for path in photos.iterdir()]
         return {
@@ -175,8 +175,8 @@ class Bench:
     def timed(self, log: Path, kind: str, model: str, options: dict) -> Row:
         job = json.dumps({"model": self.model(model), "options": options} | self.sources(kind))
         python, side = (self.arguments.peer_python, THEIRS) if "theirs" in model else (sys.executable, OURS)
-        row = measure([python, "-c", TIMED.format(side=side), job], log)
-        return json.loads(log.read_text().splitlines()[-1]) | {"peak MB": row["peak MB"]}
+        measure([python, "-c", TIMED.format(side=side), job], log)
+        return json.loads(log.read_text().splitlines()[-1])
 
     def scored(self, log: Path, model: str, options: dict) -> Row:
         return percent(growdet.evaluate(self.model(model), self.bccd, split="test", **options))

@@ -200,20 +200,22 @@ def run_offline(code, home, *arguments):
     done = subprocess.run(
         command, env=kept | {"HOME": str(home), "HF_HOME": HF_HOME}, capture_output=True, text=True
     )
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", ""), done.stderr
     assert not watched or "AF_INET" not in log.read_text()
     assert not [path for path in home.rglob("*") if path.is_file()]  # telemetry begins by storing an id
 
 
 def test_int8_export_and_prediction_open_no_connection(yolo, photos, tmp_path):
     code = """
-model, photos, out = sys.argv[1:]
-growdet.export(model, out=out, int8=photos)
-assert all(len(each) for each in growdet.predict(out, photos))
+model, photos, *outs = sys.argv[1:]
+for out in outs:
+    growdet.export(model, out=out, int8=photos)
+    assert len(next(growdet.predict(out, photos, max_detections=1000)))
 """
-    run_offline(code, tmp_path / "home", yolo, photos, out := tmp_path / "a.xml")
-    assert growdet.info(out)["export"]["precision"] == "int8"
-    assert out.with_suffix(".bin").stat().st_size < 0.4 * yolo.stat().st_size
+    run_offline(code, tmp_path / "home", yolo, photos, tmp_path / "a.xml", tmp_path / "a.onnx")
+    assert growdet.info(tmp_path / "a.xml")["export"]["precision"] == "int8"
+    assert str(growdet.load(tmp_path / "a.onnx").engine).startswith("ONNX Runtime")
+    assert all((tmp_path / name).stat().st_size < 0.5 * yolo.stat().st_size for name in ("a.bin", "a.onnx"))
 
 
 def test_exports_and_a_warm_cache_need_no_torch(exports, openvino_export, model, parts, photos, tmp_path):

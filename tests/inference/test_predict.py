@@ -1,7 +1,9 @@
 import csv
 import itertools
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -207,6 +209,17 @@ def test_a_lost_stream_keeps_what_was_written(yolo, scene, tmp_path, cli, name):
         )
     assert code == 1 and f"error: lost http://{host}/cam" in error
     assert opened(out)[1] if name.endswith("mp4") else lines(out.read_text())[0]["detections"]
+
+
+def test_sigterm_keeps_what_was_written(yolo, scene, tmp_path, cli):
+    def frames():
+        while not any(path.stat().st_size for path in tmp_path.iterdir()):
+            yield np.array(scene())
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    with serving(mjpeg_over_http, frames()) as host:
+        assert cli("predict", yolo, f"http://{host}/cam", "--out", tmp_path / "a.jsonl")[0] == 130
+    assert lines((tmp_path / "a.jsonl").read_text())
 
 
 def test_an_endless_stream_stops_at_max_frames(model, scene):

@@ -1,7 +1,10 @@
 """What each verb shows. `run_NAME` gets the flags of the verb NAME as keywords, and may return an exit code."""
 
 import shlex
+import signal
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from json import dumps
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +100,16 @@ def run_eval(terminal: Terminal, json: bool = False, **options: Any) -> None:
         _show_metrics(metrics)
 
 
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """A service is stopped with SIGTERM, which should keep the results as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def run_predict(
     terminal: Terminal,
     model: str,
@@ -108,7 +121,8 @@ def run_predict(
 ) -> None:
     predictions = growdet.predict(model, *sources, distributed=True, watcher=terminal, **options)
     if out or format:
-        count = predictions.save(out, format, overwrite)
+        with _stoppable():
+            count = predictions.save(out, format, overwrite)
         if predictions.leads:
             terminal.say(f"Wrote the results of {count} images to {out or 'standard output'}")
         return

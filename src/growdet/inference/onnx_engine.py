@@ -1,4 +1,4 @@
-"""The engine of ONNX Runtime, on a CPU in float32."""
+"""The engine of ONNX Runtime, on a CPU."""
 
 from collections.abc import Sequence
 
@@ -30,7 +30,7 @@ class OnnxEngine:
         self.card = card
 
     def __str__(self) -> str:
-        return "ONNX Runtime, float32"
+        return "ONNX Runtime"
 
     def for_many(self) -> "OnnxEngine":
         return self

@@ -1,13 +1,14 @@
 """The fastest engine on a CPU. It compiles a model once for each input size, and keeps the result on disk."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
 from growdet.errors import ModelError
 from growdet.inference import store
-from growdet.inference.graphs import INPUTS, Graph, Stage, boxes_of, inputs_of
+from growdet.inference.graphs import INPUTS, Stage, boxes_of, inputs_of
 from growdet.inference.libraries import library, thread_count
 from growdet.models.card import Card
 from growdet.structures import Boxes, Pixels
@@ -19,13 +20,6 @@ _compiling = threading.Lock()
 @cache
 def core() -> Any:
     return library("openvino").Core()
-
-
-def read_graph(graph: Graph) -> Any:
-    try:
-        return core().read_model(graph.content, graph.weights)
-    except RuntimeError as error:
-        raise ModelError("the export is damaged: OpenVINO cannot read it") from error
 
 
 def _split(model: Any) -> list[Any]:
@@ -105,7 +99,7 @@ class OpenVinoEngine:
     def __init__(
         self, card: Card, stages: Sequence[Stage], precision: str | None, many: bool = False
     ) -> None:
-        """With `many`, the cores are shared among several images, which is quicker for all but each."""
+        """With `many`, the cores are shared among several images, so that each takes longer and all end sooner."""
         self.card, self.stages = card, stages
         abilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precision = "bfloat16" if "BF16" in abilities and precision != "float32" else "float32"
@@ -141,22 +135,30 @@ class OpenVinoEngine:
             shapes |= {name: list(each.shape) for each in outputs for name in each.names}
         return _Compiled(graphs)
 
-    def _halves(self, stage: Stage, shapes: dict[str, list[int]], key: str) -> Iterator[Any]:
+    def _halves(self, stage: Stage, shapes: dict[str, list[int]], key: str) -> list[Any]:
         hints = {"float32": "f32", "bfloat16": "bf16"}[self.precision], "f32"
         settings = [self.settings | {"INFERENCE_PRECISION_HINT": hint} for hint in hints]
         # The last stage alone has decoding in it.
         keys = [f"{key} {half}" for half in range(2 if stage is self.stages[-1] else 1)]
         kept = [store.recall(each) for each in keys]
         if all(kept):
-            yield from (
-                core().import_model(blob, "CPU", each) for blob, each in zip(kept, settings, strict=False)
+            with suppress(RuntimeError):  # made for a CPU that differs in more than its key tells
+                return [
+                    core().import_model(blob, "CPU", each) for blob, each in zip(kept, settings, strict=False)
+                ]
+        graph = stage.read()
+        try:
+            model = core().read_model(graph.content, graph.weights)
+            model.reshape(
+                {name: shapes[name] for each in model.inputs for name in each.names & shapes.keys()}
             )
-            return
-        model = read_graph(stage.read())
-        model.reshape(
-            {each.any_name: shapes[each.any_name] for each in model.inputs if each.any_name in shapes}
-        )
-        for half, half_key, each in zip(_split(model), keys, settings, strict=False):
-            compiled = core().compile_model(half, "CPU", each)
-            store.keep(half_key, compiled.export_model().getvalue())
-            yield compiled
+            halves = [
+                core().compile_model(half, "CPU", each)
+                for half, each in zip(_split(model), settings, strict=False)
+            ]
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1][:200]
+            raise ModelError(f"OpenVINO cannot compile the model ({cause}): try another --engine") from error
+        for half_key, half in zip(keys, halves, strict=True):
+            store.keep(half_key, half.export_model().getvalue())
+        return halves
