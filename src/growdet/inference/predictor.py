@@ -47,7 +47,7 @@ def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
         raise GrowdetError(f"--tile-size is {side}, and must be {LEAST_TILE} or more")
     if rule.tile or not (tile or side):
         return replace(rule, tile=side or rule.tile)
-    return TilesAndWhole(**vars(rule) | {"tile": side or rule.size})
+    return TilesAndWhole(**vars(replace(rule, tile=side or rule.size)))
 
 
 def origin_of(image: Path | Frame | Image.Image, white_level: int | None) -> dict[str, Any]:

@@ -37,7 +37,8 @@ class Result:
         return len(self.boxes)
 
     def __iter__(self) -> Iterator[Detection]:
-        boxes, tracks = self.boxes, self.tracks or [None] * len(self)
+        boxes = self.boxes
+        tracks = [None] * len(self) if self.tracks is None else self.tracks
         rows = zip(boxes.xyxy.tolist(), boxes.labels, boxes.scores.tolist(), tracks, strict=True)
         for box, label, score, track in rows:
             yield Detection(self.classes[label], score, tuple(box), track)

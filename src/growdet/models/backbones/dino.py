@@ -126,8 +126,8 @@ class DinoV2(nn.Module):
     def _encode(self, images: Tensor, dtype: torch.dtype) -> list[Tensor]:
         device = images.device
         mean, deviation = (torch.tensor(v, device=device).view(3, 1, 1) for v in (MEAN, DEVIATION))
-        embed = [part.to(device) for part in _layer("embeddings.patch_embeddings.projection")]
-        patches = F.conv2d((images - mean) / deviation, *embed, stride=PATCH)
+        weight, bias = (part.to(device) for part in _layer("embeddings.patch_embeddings.projection"))
+        patches = F.conv2d((images - mean) / deviation, weight, bias, stride=PATCH)
         batch, _, rows, columns = patches.shape
         positions = (_positions if torch.jit.is_tracing() else _cached_positions)(rows, columns, device)
         summary = _published()["embeddings.cls_token"] + _published()["embeddings.position_embeddings"][:, :1]
