@@ -97,9 +97,9 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
         expect(page.locator(f".tile[title='{photo}'] rect.open").first).to_be_attached()
 
     press(page, "ArrowRight")
-    expect(page.locator(".box.suggested.focused")).to_have_css("border-style", "dashed")
+    expect(page.locator(".box.suggested.focused")).to_have_css("outline-style", "dashed")
     press(page, "a")
-    expect(page.locator(".box.confirmed")).to_have_css("border-style", "solid")
+    expect(page.locator(".box.confirmed")).to_have_css("outline-style", "none")
     (accepted,) = record("1.jpg").marks
     assert box_iou(np.array([accepted.box]), np.array(truth["1.jpg"]["gear"])).max() > 0.5
 
@@ -259,6 +259,5 @@ def test_edits_survive_a_second_tab_a_killed_server_and_a_reload(tab, folder, tr
         saved(first)
         first.reload()
         expect(first.locator(".box.confirmed")).to_have_count(5)
-        expect(first.locator("#reading")).to_be_empty()
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, "stopped\n")

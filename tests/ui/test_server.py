@@ -74,6 +74,12 @@ def test_beyond_loopback_every_request_needs_the_token(serve):
         assert client.get("/api/folder", headers={"Host": "other.example"}).status_code == 403
 
 
+def test_a_tab_of_another_folder_changes_nothing(client):
+    edit, key = {"photo": "0.jpg", "done": True}, client.get("/api/folder").json()["key"]
+    assert client.post("/api/edit", json=edit, headers={"Growdet-Folder": "another"}).status_code == 409
+    assert client.post("/api/edit", json=edit, headers={"Growdet-Folder": key}).json()["revision"] == 1
+
+
 def test_a_bad_request_gets_a_reason(client):
     mark = {"id": "m", "label": 5, "box": [1, 1, 9, 9]}
     requests = [

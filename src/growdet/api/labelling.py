@@ -77,7 +77,8 @@ def _images(sources: Sequence[PathLike], frames: Path, watcher: Watcher) -> list
         if not (found := media_paths(source)):
             raise DataError(f"there is no image or video at {source}")
         media += found
-    images, stems = [], UniqueStems()
+    images: list[Path] = []
+    stems = UniqueStems()
     for path in dict.fromkeys(media):
         try:
             images += (

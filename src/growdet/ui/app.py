@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
-from fastapi import Body, FastAPI, HTTPException, Query, Request
+from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
@@ -59,7 +59,12 @@ def build_app(workspace: Workspace) -> FastAPI:
         with downloads.scratch:
             yield
 
-    app = FastAPI(openapi_url=None, lifespan=lifespan)
+    async def same_folder(request: Request) -> None:
+        """A tab can outlive its server, and the next one on that port may have photos of the same names."""
+        if request.headers.get("growdet-folder", workspace.photos.key) != workspace.photos.key:
+            raise HTTPException(409, "the server now has another folder open")
+
+    app = FastAPI(openapi_url=None, lifespan=lifespan, dependencies=[Depends(same_folder)])
     _explain_errors(app)
     _add_photo_routes(app, workspace)
     _add_class_routes(app, workspace)

@@ -15,6 +15,7 @@ EXAMPLES = 5  # shown for each class
 def folder(workspace: Workspace) -> Json:
     return {
         "name": name_of(workspace.photos.folder.name),
+        "key": workspace.photos.key,
         "photos": list(workspace.photos.paths),
         "faults": [name_of(fault) for fault in workspace.faults[:1]],
     }

@@ -13,7 +13,6 @@ from growdet.api.workspace.labels import Labels
 from growdet.api.workspace.learner import Learner, Taught
 from growdet.api.workspace.marks import as_boxes, teaching
 from growdet.api.workspace.origin import Origin
-from growdet.api.workspace.store import folder_key
 from growdet.data.dataset import Sample
 from growdet.data.images import content_hash
 from growdet.errors import DataError
@@ -32,7 +31,7 @@ class Assistant:
         self.labels, self.photos, self.origin = labels, labels.photos, origin
         self.start = load(origin.model, device=device, precision=precision)
         key = f"{sights.FORMAT}-{content_hash(locate(origin.model))[:16]}-{self.start.device.precision}"
-        self._folder = cache_folder("sights") / folder_key(self.photos.folder) / key
+        self._folder = cache_folder("sights") / self.photos.key / key
         self.eye = sights.Eye(self.start.detector, self.start.device, self._folder)
         self._inherits = origin.classes
         if origin.model != "base" and not origin.classes:
@@ -159,7 +158,7 @@ class Assistant:
 
     def found(self, names: Sequence[str]) -> dict[str, Boxes]:
         """What the model now finds in those of the photos that are ready, labelled by class id."""
-        result = {}
+        result: dict[str, Boxes] = {}
         for start in range(0, len(names), AT_ONCE):
             with self._lock:
                 self._catch_up()

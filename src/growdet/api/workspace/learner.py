@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from growdet.api.workspace.marks import Mark
+from growdet.api.workspace.origin import CONFIDENCE
 from growdet.api.workspace.sights import Sight, typical
 from growdet.methods.enrolment import MOST_NEGATIVES
 from growdet.models.codebook import DESCRIPTOR, Code
@@ -104,7 +105,8 @@ class Learner:
         if codes:
             codebook_of(self.detector).set(self._whitenings, list(codes.values()))
             shown = {each.name: self._counts[each.label] for each in codes if self._counts[each.label]}
-            card = self._card.but(classes=[each.name for each in codes])
+            threshold = CONFIDENCE if self.general else self._card.threshold
+            card = self._card.but(classes=[each.name for each in codes], threshold=threshold)
             self.detector.card = card.after("enroll", boxes=shown) if shown else card
         else:
             codebook_of(self.detector).set(self._first_whitenings, list(self._inherited.values()))

@@ -6,6 +6,8 @@ from growdet.api.workspace.marks import Mark
 from growdet.api.workspace.store import Store
 from growdet.models.locating import MODEL_FILE
 
+CONFIDENCE = 0.3  # the default threshold of classes that are enrolled into `base`
+
 
 @dataclass(frozen=True)
 class Origin:

@@ -1,5 +1,6 @@
 """The photos of a folder, by name. Nothing else can be read through it."""
 
+import hashlib
 import io
 import os
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ class Photos:
         self.folder = Path(folder).expanduser().resolve()
         if not self.folder.is_dir():
             raise DataError(f"{folder} is not a folder: name one that holds photos")
+        self.key = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:16]  # tells folders apart
         start = len(os.path.join(self.folder, ""))  # noqa: PTH118
         paths = (
             parent + os.sep + name

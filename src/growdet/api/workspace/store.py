@@ -1,6 +1,5 @@
 """The edits of a folder, in SQLite. A call that returns has put its change on disk."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -36,18 +35,14 @@ class Class(NamedTuple):
     forgotten: bool = False  # its marks are kept, so that it can be brought back
 
 
-def folder_key(folder: Path) -> str:
-    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-
-
 def _writable(folder: Path) -> bool:
     return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)  # root passes the first test
 
 
-def home_of(folder: Path) -> Path:
+def home_of(folder: Path, key: str) -> Path:
     """Inside the folder, so that edits move with the photos. A read-only folder's are kept with the user."""
     inside = folder / HOME
-    apart = Path(os.environ.get("GROWDET_DATA") or user_data_path("growdet")) / "edits" / folder_key(folder)
+    apart = Path(os.environ.get("GROWDET_DATA") or user_data_path("growdet")) / "edits" / key
     if apart.exists():
         return apart
     if _writable(inside if inside.exists() else folder):
@@ -63,8 +58,8 @@ def home_of(folder: Path) -> Path:
 class Store:
     """For one thread at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        self.home = home_of(folder)
+    def __init__(self, folder: Path, key: str) -> None:
+        self.home = home_of(folder, key)
         self.home.mkdir(parents=True, exist_ok=True)
         self.path = self.home / DATABASE
         self._claim = FileLock(self.home / "lock", thread_local=False)

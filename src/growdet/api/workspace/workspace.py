@@ -16,7 +16,7 @@ from growdet.api.workspace.existing import read_existing
 from growdet.api.workspace.job import Job
 from growdet.api.workspace.labels import Labels
 from growdet.api.workspace.marks import as_boxes, unanswered
-from growdet.api.workspace.origin import Origin
+from growdet.api.workspace.origin import CONFIDENCE, Origin
 from growdet.api.workspace.photos import Photos
 from growdet.api.workspace.store import Store
 from growdet.data.dataset import Dataset, Sample
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from growdet.api.workspace.assistant import Assistant
 
 Scope = Literal["done", "boxed", "all"]
-CONFIDENCE = 0.3  # from which a suggestion is shown, until a model has been trained
 RANKED = 100  # photos that `what_next` puts in order
 
 
@@ -55,7 +54,7 @@ class Workspace:
         self.faults = existing.faults  # in the folder's own label files
         if self.faults:
             watcher.warn(f"some labels were not loaded: {self.faults[0]}; growdet check lists every problem")
-        self.store = Store(self.photos.folder)
+        self.store = Store(self.photos.folder, self.photos.key)
         self.labels = Labels(self.photos, self.store, existing)
         self.origin = Origin.of(self.store, given)
         self.training: Job | None = None

@@ -62,7 +62,9 @@ onRedraw(() => {
   $("#first-steps").hidden = ids.length > 0 || state.server.revision < 0;
   $("#new-class").hidden = !ids.length;
   $("#new-class").ariaPressed = !active;
-  $("#confidence").value = confidence();
+  const slider = $("#confidence");
+  slider.value = confidence();
+  slider.style.setProperty("--share", `${(100 * (slider.value - slider.min)) / (slider.max - slider.min)}%`);
   setText($("#confidence-value"), `${Math.round(confidence() * 100)}%`);
 });
 

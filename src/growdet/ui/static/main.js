@@ -7,7 +7,7 @@ import "./editor.js";
 import "./classes.js";
 import "./model.js";
 import "./keys.js";
-import { call } from "./server.js";
+import { call, headers } from "./server.js";
 import { onRedraw, state } from "./state.js";
 
 onRedraw(() => {
@@ -30,7 +30,8 @@ for (const dialog of document.querySelectorAll("dialog")) {
   dialog.querySelector("[data-close]")?.addEventListener("click", () => dialog.close());
 }
 
-const { name, photos, faults } = await call("folder");
+const { name, key, photos, faults } = await call("folder");
+headers["Growdet-Folder"] = key;
 Object.assign(state, { photos, order: photos });
 document.title = `${name} · growdet`;
 setText($("#folder"), name);

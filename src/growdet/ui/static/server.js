@@ -3,9 +3,11 @@
 /** The server understood, and said no. After any other failure it is worth trying again. */
 export class Refusal extends Error {}
 
+export const headers = { "Content-Type": "application/json" };
+
 /** GET, or POST if there is a body. */
 export async function call(path, body) {
-  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) };
   const response = await fetch(`/api/${path}`, options).catch(() => {
     throw new Error("the server is not answering");
   });
