@@ -74,8 +74,9 @@ def _score(
         raise DataError(f"no image can be read for scoring; the model is in {run.folder}")
 
     truths, counts = [sample.boxes for sample in samples], recipe.dataset.box_counts()
-    # A model is surer of the images that it was trained on than it will be of new ones.
-    threshold = best_threshold(truths, found, 0.25) * (1.0 if held_out else 0.75)
+    threshold = best_threshold(truths, found, 0.25)
+    if not held_out:  # a model is surer of the images that it was trained on than it will be of new ones
+        threshold = min(0.6 * threshold, 0.25)
     if recipe.settings.verb == "learn":  # the classes that were not taught keep their say
         taught = np.mean([count > 0 for count in counts.values()])
         threshold = taught * threshold + (1 - taught) * model.card.threshold

@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -70,13 +71,13 @@ def _support_views(sample: Sample, rule: InputRule, crop: bool) -> list[View]:
 
 
 def _examples(dataset: Dataset, rule: InputRule, cache: FeatureCache, watcher: Watcher) -> Iterator[Examples]:
-    def views(positions: range) -> Iterator[View]:
-        for position in positions:
-            watcher.advance(Progress("reading images", position / len(dataset.samples)))
-            yield from _support_views(dataset.samples[position], rule, dataset.crops)
+    def advance(start: int, count: int, done: float) -> None:
+        watcher.advance(Progress("reading images", (start + done * count) / len(dataset.samples)))
 
     for start in range(0, len(dataset.samples), IMAGES_AT_ONCE):
-        yield gather(views(range(len(dataset.samples))[start : start + IMAGES_AT_ONCE]), cache)
+        samples = dataset.samples[start : start + IMAGES_AT_ONCE]
+        views = (view for sample in samples for view in _support_views(sample, rule, dataset.crops))
+        yield gather(views, cache, advance=partial(advance, start, len(samples)))
 
 
 def enrol(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,12 +57,18 @@ class Examples:
         ]
 
 
-def gather(views: Iterable[View], cache: FeatureCache, most_per_class: float = math.inf) -> Examples:
+def gather(
+    views: Iterable[View],
+    cache: FeatureCache,
+    most_per_class: float = math.inf,
+    advance: Callable[[float], None] = lambda done: None,
+) -> Examples:
     """Describe the objects that are mostly in sight. Mirrored ones are left out: left is not right."""
-    descriptors, rows = [torch.zeros(0, DESCRIPTOR)], []
+    described, rows = [], []
     images: dict[Path, int] = {}
     taken: Counter[int] = Counter()
     for view in views:
+        groups = []
         for piece in (piece for piece in view.pieces if piece.affine.scale_x > 0):
             boxes, visible = piece.place(piece.sample.boxes.objects)
             image = images.setdefault(piece.sample.path, len(images))
@@ -70,11 +76,21 @@ def gather(views: Iterable[View], cache: FeatureCache, most_per_class: float = m
             for label in np.unique(boxes.labels[visible > 0.7]).tolist():
                 if taken[label] < most_per_class:
                     chosen = np.flatnonzero((visible > 0.7) & (boxes.labels == label))
-                    patches = cache[view].features[0].permute(2, 0, 1)
-                    descriptors.append(describe(patches, torch.from_numpy(boxes.xyxy[chosen])))
+                    groups.append(torch.from_numpy(boxes.xyxy[chosen]))
                     rows += [(label, image, image << 20 | index) for index in chosen]
                     taken[label] += len(chosen)
-    return Examples(torch.cat(descriptors), *torch.tensor(np.array(rows, np.int64).reshape(-1, 3)).unbind(1))
+        if groups:
+            described.append((view, groups))
+
+    # One table, made first: small results kept between large temporaries fragment the heap by gigabytes.
+    descriptors, filled = torch.empty(len(rows), DESCRIPTOR), 0
+    for position, (view, groups) in enumerate(described):
+        advance(position / len(described))
+        patches = cache[view].features[0].permute(2, 0, 1).float()
+        for corners in groups:
+            descriptors[filled : filled + len(corners)] = describe(patches, corners)
+            filled += len(corners)
+    return Examples(descriptors, *torch.tensor(np.array(rows, np.int64).reshape(-1, 3)).unbind(1))
 
 
 def fit_codebook(examples: Examples, classes: int) -> tuple[list[Whitening], list[Code]]:
