@@ -53,7 +53,8 @@ model = ultralytics.YOLO(job["model"])
 results = [model.predict(path, imgsz=job["imgsz"], conf=0.001, verbose=False)[0] for path in job["images"]]
 pathlib.Path(job["out"]).write_text(json.dumps([result.boxes.data.tolist() for result in results]))
 """
-PEER_SETTINGS = {"defaults": {}, "best settings": {"channels_last": True, "amp": "bf16", "cache": "ram"}}
+# It refuses bfloat16 on a CPU.
+PEER_SETTINGS = {"defaults": {}, "best settings": {"channels_last": True, "cache": "ram"}}
 
 
 MINUTES, SPEED_EPOCHS, PGI_EPOCHS = 15, 10, 30
