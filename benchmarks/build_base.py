@@ -9,14 +9,13 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from growdet.api.closing import close_run
 from growdet.api.runs import open_run, plan_run
 from growdet.cli.terminal import Terminal
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
-from growdet.methods.memory import Memory
 from growdet.methods.supervised import Supervised
 from growdet.models.coco import COCO_CLASSES
+from growdet.models.file import save_detector
 from growdet.models.locating import BASE
 from growdet.models.starting import starting_model
 from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, CachedRecipe, passes
@@ -25,6 +24,7 @@ from growdet.training.loop import Loop, Schedule
 TRAINING_SIZE, PREDICTION_SIZE = 308, 392
 BATCH, STEPS = 8, 6_000
 VIEWS_AN_IMAGE = 1.5  # each as it is, and then varied views
+THRESHOLD = 0.25  # its best F1 lies lower, but that would let too much through for enrolled classes
 COCO_NAME_OF = {
     "aeroplane": "airplane",
     "diningtable": "dining table",
@@ -59,7 +59,7 @@ def main() -> None:
     dataset = read_both(arguments.data)
     with Terminal() as terminal:
         options = {"verb": "train", "data": "coco80 + voc07", "imgsz": TRAINING_SIZE, "batch": BATCH}
-        settings, run = plan_run(arguments.run, options | {"memory": 0, "resume": True, "watcher": terminal})
+        settings, run = plan_run(arguments.run, options | {"resume": True, "watcher": terminal})
         model = run.device.place(starting_model(None, "scratch", dataset.classes))
         open_run(settings, run, dataset)
         recipe = CachedRecipe(model, dataset, settings, run)
@@ -69,11 +69,9 @@ def main() -> None:
         feed = recipe.start(1.0)
         model = Loop(Supervised(model, feed), Schedule(5e-3, STEPS), run).fit()
         model.card = model.card.but(input=replace(model.card.input, size=PREDICTION_SIZE))
-        # The threshold comes from COCO alone, where every class is labelled.
-        recipe.dataset = replace(dataset, samples=dataset.samples[:1100])
-        base = close_run(model, recipe, None, Memory(dataset.classes))
-    base.detector.card = base.card.but(lineage=[{"verb": "base", "images": len(dataset.samples)}])
-    base.save(BASE, overwrite=True)
+    lineage = [{"verb": "base", "images": len(dataset.samples)}]
+    model.card = model.card.but(lineage=lineage, threshold=THRESHOLD)
+    save_detector(model, BASE)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -125,3 +126,12 @@ def test_bad_input_is_refused_and_writes_nothing(cli, trained, more_parts, tmp_p
     ]:
         code, _, err = cli(*words, "--out", out)
         assert code == 1 and cause in err and not out.exists()
+
+
+def test_a_common_class_wins_a_close_call_but_not_against_an_enrolled_one(with_gear):
+    codebook = copy.deepcopy(codebook_of(with_gear.detector))
+    nut, key, gear = codebook.codes()
+    codebook.set(codebook.whitenings(), [nut, replace(nut, prior=5.0), gear])
+    assert codebook(nut.mean[None]).argmax() == 1
+    codebook.set(codebook.whitenings(), [key, replace(nut, prior=5.0), replace(nut, enrolled=True)])
+    assert codebook(nut.mean[None]).argmax() == 2

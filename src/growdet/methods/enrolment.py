@@ -31,7 +31,7 @@ def refuse_near_names(known: Sequence[str], new: Sequence[str]) -> None:
     """A name that differs from a known one only by case or spacing is far more often a slip than a class."""
 
     def folded(name: str) -> str:
-        return "".join(name.casefold().replace("_", " ").split())
+        return "".join(name.casefold().split())
 
     spelt = {folded(name): name for name in known}
     for name in set(new) - set(known):

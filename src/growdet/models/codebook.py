@@ -1,7 +1,7 @@
 """What a box shows. A class is a code: a unit vector, compared by cosine with the box's whitened features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -78,6 +78,7 @@ class Code:
     whitening: int  # its index
     enrolled: bool
     negatives: Tensor  # (M, D) float16 descriptors of things that are not this class
+    prior: float = 0.0  # in logits: how much commoner it is than the other trained classes
 
     @classmethod
     def empty(cls, whitening: int, enrolled: bool) -> "Code":
@@ -92,7 +93,7 @@ class Code:
         count = count or len(descriptors)
         total = self.mean.double() * self.count + descriptors.double().mean(0) * count
         mean = (total / (self.count + count)).float()
-        return Code(mean, self.count + count, self.whitening, self.enrolled, self.negatives)
+        return replace(self, mean=mean, count=self.count + count)
 
 
 class Codebook(nn.Module):
@@ -107,6 +108,7 @@ class Codebook(nn.Module):
     counts: Tensor
     whitening_of: Tensor
     enrolled: Tensor
+    priors: Tensor
     vectors: Tensor  # (C, D) whitened unit means
     negatives: Tensor  # (M, D)
     negative_of: Tensor  # (M,) class
@@ -134,8 +136,8 @@ class Codebook(nn.Module):
             self.enrolled.tolist(),
             strict=True,
         )
-        negatives, owners = self.negatives.cpu(), self.negative_of.cpu()
-        return [Code(*row, negatives[owners == label]) for label, row in enumerate(rows)]
+        negatives, owners, priors = self.negatives.cpu(), self.negative_of.cpu(), self.priors.tolist()
+        return [Code(*row, negatives[owners == label], priors[label]) for label, row in enumerate(rows)]
 
     def set(self, whitenings: list[Whitening], codes: list[Code]) -> None:
         """Replace the contents. Each vector is computed alone, so it does not depend on the other classes."""
@@ -147,6 +149,7 @@ class Codebook(nn.Module):
         self.counts = torch.tensor([code.count for code in codes])
         self.whitening_of = torch.tensor([code.whitening for code in codes])
         self.enrolled = torch.tensor([code.enrolled for code in codes])
+        self.priors = torch.tensor([code.prior for code in codes])
         self.vectors = _coarse(
             torch.stack([whitenings[code.whitening](code.mean) for code in codes]), 2**11
         ).half()
@@ -179,13 +182,14 @@ class Codebook(nn.Module):
         """(K, D) -> (K, C) probabilities, with one label a box.
 
         Trained classes share a box among themselves and the background, whose logit is 0. Enrolled ones
-        share it with all classes, and change a trained class's score only by taking the box from it.
+        share it with all classes, and change a trained class's score only by taking the box from it. Priors
+        count only among trained classes, or a common one would swallow its enrolled kinds.
         """
         logits = self.logits(descriptors)
         everyone = F.pad(logits + HEAD_START * self.enrolled, (0, 1))
-        trained = F.pad(logits.masked_fill(self.enrolled, -1e4), (0, 1))
+        trained = F.pad((logits + self.priors).masked_fill(self.enrolled, -1e4), (0, 1))
         shares = torch.where(self.enrolled, everyone.softmax(1)[:, :-1], trained.softmax(1)[:, :-1])
-        winner = everyone[:, :-1].argmax(1, keepdim=True) == torch.arange(
-            len(self.counts), device=logits.device
-        )
+        first, first_trained = (each[:, :-1].argmax(1, keepdim=True) for each in (everyone, trained))
+        labels = torch.arange(len(self.counts), device=logits.device)
+        winner = torch.where(self.enrolled[first], first, first_trained) == labels
         return torch.where(winner, shares, shares * RUNNER_UP)

@@ -79,7 +79,7 @@ class CachedRecipe(Recipe):
         super().__init__(model, dataset, settings, run)
         self.cache = FeatureCache(model, run.device)
         self.encoded: list[View] = []  # those that show labelled objects
-        self.earlier = copy.deepcopy(codebook_of(model)) if settings.verb == "learn" else None
+        self.earlier = copy.deepcopy(codebook_of(model)).cpu() if settings.verb == "learn" else None
 
     @cached_property
     def pass_seconds(self) -> float:
@@ -141,14 +141,14 @@ class CachedRecipe(Recipe):
 
     def recode(self, model: Detector, more: Sequence[Sample] = ()) -> None:
         views = [*self.encoded, *(view for sample in more for view in self.rule.views(sample))]
-        classes = len(model.card.classes)
-        examples = gather(views, self.cache, max(30, MOST_EXAMPLES // classes))
+        counts = list(self.dataset.box_counts().values())
+        examples = gather(views, self.cache, max(30, MOST_EXAMPLES // len(counts)))
         if not len(examples):
             raise DataError(f"no image with a box in {self.settings.data} can be read")
         if self.earlier is None:
-            codebook_of(model).set(*fit_codebook(examples, classes))
+            codebook_of(model).set(*fit_codebook(examples, counts))
         else:
-            taught = [count > 0 for count in self.dataset.box_counts().values()]
+            taught = [count > 0 for count in counts]
             codebook_of(model).set(*grow_codebook(self.earlier, examples, taught))
 
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> CachedFeed:

@@ -93,9 +93,16 @@ def gather(
     return Examples(descriptors, *torch.tensor(np.array(rows, np.int64).reshape(-1, 3)).unbind(1))
 
 
-def fit_codebook(examples: Examples, classes: int) -> tuple[list[Whitening], list[Code]]:
-    """One whitening, and a code for each class."""
-    return [fit_whitening(examples, classes)], examples.added_to([Code.empty(0, enrolled=False)] * classes)
+def class_priors(counts: Sequence[int]) -> list[float]:
+    """Without them a broad and common class, such as "person", loses most of its boxes to narrow ones."""
+    logs, present = np.log1p(counts), np.greater(counts, 0)
+    return np.where(present, logs - logs[present].mean(), 0).tolist()
+
+
+def fit_codebook(examples: Examples, counts: Sequence[int]) -> tuple[list[Whitening], list[Code]]:
+    """One whitening, and a code for each class. `counts` are those of the whole data set's boxes."""
+    codes = [replace(Code.empty(0, enrolled=False), prior=prior) for prior in class_priors(counts)]
+    return [fit_whitening(examples, len(counts))], examples.added_to(codes)
 
 
 def grow_codebook(
@@ -111,6 +118,9 @@ def grow_codebook(
     def grown(index: int, examples: Examples) -> tuple[list[Whitening], list[Code]]:
         codes = known + [Code.empty(index, enrolled=False)] * (len(taught) - len(known))
         codes = examples[is_taught[examples.labels]].added_to(codes)
+        for label in range(len(known), len(codes)):  # a new class meets its nearest old one on even terms
+            nearest = known[int(earlier.logits(codes[label].mean[None]).argmax())]
+            codes[label] = replace(codes[label], prior=max(0.0, nearest.prior))
         fresh = [fit_whitening(examples, len(taught))] if index == len(old) else []
         return old + fresh, [
             replace(c, enrolled=False) if t else c for c, t in zip(codes, taught, strict=True)
