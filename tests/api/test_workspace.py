@@ -171,6 +171,12 @@ def test_label_files_are_loaded_and_edits_lie_over_them(tmp_path, format):
     assert fingerprint(folder) == before
 
 
+def test_a_data_sets_image_folder_opens_with_the_labels_beside_it(tmp_path):
+    yolo(tmp_path)
+    with Workspace(tmp_path / "images") as workspace:
+        assert [box for _, box in boxes_of(workspace, "a.jpg")] == [pytest.approx(BOX)]
+
+
 def test_a_faulty_label_file_is_named_and_its_photo_is_not_done(tmp_path):
     yolo(tmp_path)
     image(tmp_path / "images/b.jpg")

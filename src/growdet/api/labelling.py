@@ -105,7 +105,7 @@ def _not_yet_labelled(images: list[Path], sources: Sequence[PathLike], watcher: 
     """Without copies, and without the images that have labels of a person's in their folder."""
     labelled = set()
     for folder in filter(Path.is_dir, map(Path, sources)):
-        if not (existing := read_existing(folder)).by_model:
+        if not (existing := read_existing(folder.absolute())).by_model:
             labelled |= {sample.path.resolve() for dataset in existing.splits for sample in dataset.samples}
     distinct: dict[object, Path] = {}
     for image in images:

@@ -5,6 +5,7 @@ import ipaddress
 import secrets
 import socket
 import threading
+import time
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from growdet.files import PathLike
 from growdet.progress import SILENT, Watcher
 
 PORT = 8765
+HEAD_START_SECONDS = 1.0  # for the page to load before PyTorch does, which holds up every other thread
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
@@ -82,5 +84,6 @@ def serve(
             watcher.warn("anyone with that address can see and label the photos, and it is not encrypted")
         if browser:  # a text browser would hold the thread
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        time.sleep(HEAD_START_SECONDS)
         workspace.load_model()
         threading.Event().wait()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from growdet.data.cleaning import clean
 from growdet.data.dataset import Dataset, Problem
+from growdet.data.formats.locating import IMAGE_FOLDERS
 from growdet.data.formats.parsing import peek
 from growdet.data.formats.recognising import open_source
 from growdet.data.formats.source import MODEL_LABELLED
@@ -26,6 +27,9 @@ class Existing:
 def read_existing(folder: Path) -> Existing:
     """Whatever can be read. Photos with no labels are never opened, and a label file with a fault is left out."""
     existing = Existing()
+    has_files = any(names for _, names in walk_files(folder, _LABEL_SUFFIXES))
+    if not has_files and {folder.name.lower(), folder.parent.name.lower()}.isdisjoint(IMAGE_FOLDERS):
+        return existing  # only a data set's folder of images has its labels beside it
     try:
         source = open_source(folder)
         if source.format == "crops":  # only photos, sorted into folders
@@ -39,7 +43,7 @@ def read_existing(folder: Path) -> Existing:
             existing.splits.append(clean(sound, source.classes(split), problems, False))
             existing.faults += map(str, faults)
     except DataError as error:
-        if any(names for _, names in walk_files(folder, _LABEL_SUFFIXES)):
+        if has_files:
             existing.faults.append(str(error))
     existing.by_model = any(MODEL_LABELLED.encode() in peek(file) for file in _descriptions(folder))
     return existing

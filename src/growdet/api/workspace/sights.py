@@ -61,8 +61,8 @@ class Eye:
         self.kept, self.passing = FeatureCache(self.detector, device), FeatureCache(self.detector, device)
         self.kept.memory_left = self.passing.memory_left = 0
         self.passing.disk_full = True
-        with device.autocast():  # fetches the backbone now, so that a failure is not met in the background
-            self.detector.backbone(device.images([torch.zeros(28, 28, 3, dtype=torch.uint8)]))
+        with device.autocast():  # fetches the backbone and loads NMS now, so that no box waits for them
+            self.detector.detect(device.images([torch.zeros(56, 56, 3, dtype=torch.uint8)]), LEAST_SCORE)
         self._sight = lru_cache(held)(self._load_sight)
 
     def prepare(self, sample: Sample) -> None:
