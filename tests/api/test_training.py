@@ -2,10 +2,14 @@ import json
 import shutil
 import threading
 
+import numpy as np
 import pytest
 import torch
+from label_files import ROW, exif, image, put
+from PIL import Image
 
 import growdet
+from growdet.data.images import image_size, read_image
 from growdet.data.reading import read_dataset
 from growdet.errors import Interrupted, TrainingError
 from growdet.methods.supervised import Supervised
@@ -209,3 +213,32 @@ def test_the_demo_trains_enrols_and_draws(tmp_path):
     assert demo.model.classes == ["nut", "bolt", "key", "gear"]
     assert demo.metrics.per_class_ap50["gear"] > 0.2
     assert demo.picture.is_file() and demo.report.is_file()
+
+
+def test_tiny_objects_in_large_images_are_tiled_and_the_model_remembers(tmp_path):
+    image(tmp_path / "images/a.jpg", (400, 300))
+    put(tmp_path / "labels/a.txt", "0 0.5 0.5 0.02 0.03")
+    put(tmp_path / "classes.txt", "pit")
+    growdet.train(tmp_path, out=tmp_path / "run", epochs=1, **QUICK)
+    assert growdet.info(tmp_path / "run")["input"]["tile"] == 112
+    (remembered,) = (tmp_path / "run/memory").glob("*.jpg")
+    assert image_size(remembered) == (112, 112)
+
+
+def test_the_range_of_12_bit_images_is_remembered(tmp_path):
+    put(tmp_path / "labels/a.txt", ROW)
+    (tmp_path / "images").mkdir()
+    Image.fromarray(np.full((100, 100), 3000, np.uint16)).save(tmp_path / "images/a.png")
+    assert growdet.train(tmp_path, out=tmp_path / "run", epochs=1, **QUICK).card.input.white_level == 4095
+
+
+def test_a_turned_photo_trains_and_enrols_as_an_upright_one(tmp_path):
+    upright = read_image(image(tmp_path / "noise.png", (90, 120)))
+    stored = {"plain": (upright, 1), "turned": (upright.rotate(90, expand=True), 6)}
+    for name, (picture, orientation) in stored.items():
+        put(tmp_path / name / "labels/a.txt", "0 0.3 0.6 0.2 0.4")
+        (tmp_path / name / "images").mkdir()
+        picture.save(tmp_path / name / "images/a.png", exif=exif(orientation))
+        model = growdet.train(tmp_path / name, out=tmp_path / f"{name} run", epochs=1, **QUICK)
+        model.enroll(tmp_path / name, out=tmp_path / f"{name}.safetensors")
+    assert_same_tensors(tmp_path / "plain.safetensors", tmp_path / "turned.safetensors")

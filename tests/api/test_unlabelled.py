@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -93,3 +94,11 @@ def test_a_student_learns_its_teachers_classes_from_a_pool(trained, parts, more_
     )
     assert student.classes == ["nut", "key", "gear"]
     assert student.eval(parts).ap50 > 0.6
+
+
+def test_a_pool_that_nothing_can_judge_is_not_used(parts, more_parts, tmp_path):
+    dataset = read_dataset(parts)
+    write_dataset({"train": replace(dataset, samples=dataset.samples[:2])}, "coco", tmp_path / "data")
+    with pytest.warns(UserWarning, match="too few are labelled"):
+        growdet.train(tmp_path / "data", unlabeled=more_parts, out=tmp_path / "run", **QUICK)
+    assert not (tmp_path / "run/with-pool.safetensors").exists()
