@@ -216,7 +216,7 @@ def test_edits_merge_and_may_be_sent_twice(workspace):
 def test_class_names_stay_distinct(workspace):
     labels = workspace.labels
     nut, bolt = labels.add_class("hex nut"), labels.add_class("bolt")
-    assert labels.add_class(" Hex_Nut ") == nut
+    assert labels.add_class(" HexNut ") == nut
     for name, message in (
         ("HEX NUT", "already"),
         (" ", "one line"),

@@ -15,7 +15,7 @@ MOST_OBJECTS = 10  # that count in one image
 WITNESSES = 600
 DIRECTIONS = 48  # in which the pool's objects are compared
 NEIGHBOUR = 3  # an object serves a witness fully if it is as like it as this nearest other witness
-HALF_SERVED = 0.5  # examples
+HALF_SERVED = 0.3  # examples
 IMAGES_AT_ONCE = 1_000
 
 
@@ -39,8 +39,8 @@ def most_useful(images: Sequence[Objects], count: int, known: Objects | None = N
         return list(range(len(images)))[:count]
     owners = np.repeat(np.arange(len(images)), [len(each.weights) for each in images])
     looks = np.concatenate([each.looks for each in images])
-    # A locator is timid in some images and bold in others, so weights are partly relative to their image.
-    odds = np.concatenate([each.weights / np.sqrt(each.weights.max(initial=1e-9)) for each in images])
+    # A locator is timid in some images and bold in others, so weights are mostly relative to their image.
+    odds = np.concatenate([each.weights / each.weights.max(initial=1e-9) ** 0.75 for each in images])
     odds = (odds / np.quantile(odds[odds > 0], 0.95)).clip(max=1).astype(float)
 
     drawn = np.random.default_rng(0).choice(len(odds), WITNESSES, p=odds / odds.sum())
@@ -56,7 +56,7 @@ def most_useful(images: Sequence[Objects], count: int, known: Objects | None = N
         alike = likeness(known.looks)
         served += alike.max(0) * known.weights[alike.argmax(0)]
     common = service.sum(0)  # AP is a mean over classes, so the witnesses of a rare kind count for more
-    worth = (draws / np.sqrt(common + np.median(common) + 1e-3)).astype(np.float32)
+    worth = (draws / (common + np.median(common) + 1e-3)).astype(np.float32)
     tie_break = 1e-4 * np.bincount(owners, odds, len(images))
 
     chosen: list[int] = []

@@ -21,7 +21,7 @@ UNTOUCHED = Record()
 
 
 def _folded(name: str) -> str:
-    return "".join(name.casefold().replace("_", " ").split())
+    return "".join(name.casefold().split())
 
 
 class Labels:

@@ -31,8 +31,8 @@ LEAST_SCORE = 0.05  # of a suggestion
 MOST_PROPOSALS = 100  # in a tile
 HELD_SIGHTS = 1_500  # in memory, at up to 0.4 MB each
 TYPICAL = 16  # proposals of a photo that say what its folder is like
-LOOKS = 384  # values by which objects are compared in choosing photos
-UNLIKE = 0.05  # the least share of its odds that an object keeps, as it may be of a class still to come
+LOOKS = 768  # values by which objects are compared in choosing photos
+UNLIKE = 0.005  # the least share of its odds that an object keeps, as it may be of a class still to come
 _FIELDS = [field.name for field in fields(Proposals)]
 
 
@@ -191,7 +191,7 @@ def survey(detector: Detector, sights: Sequence[Sight]) -> list[selection.Object
         parts.append(Proposals(*(getattr(each, name)[rows] for name in _FIELDS)))
     proposals, own = _joined(parts, torch.float32), _own_classes(detector)
     wanted = codebook_of(detector)(proposals.descriptors)[:, own].sum(1)
-    odds = (proposals.objectness * proposals.fit * (wanted + UNLIKE)).numpy()
+    odds = (proposals.objectness * proposals.fit * (wanted.square() + UNLIKE)).numpy()
     ends = np.cumsum([len(part.fit) for part in parts])[:-1]
     looks = _looks(detector, proposals.descriptors)
     return list(map(selection.Objects, np.split(looks, ends), np.split(odds, ends)))
