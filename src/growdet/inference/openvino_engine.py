@@ -102,7 +102,8 @@ class OpenVinoEngine:
         """With `many`, the cores are shared among several images, so that each takes longer and all end sooner."""
         self.card, self.stages = card, stages
         abilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.precision = "bfloat16" if "BF16" in abilities and precision != "float32" else "float32"
+        native = core().get_property("CPU", "INFERENCE_PRECISION_HINT") == library("openvino").Type.bf16
+        self.precision = "bfloat16" if native and precision != "float32" else "float32"
         threads = thread_count() or core().get_property("CPU", "RANGE_FOR_STREAMS")[1]
         self.workers = max(min(threads, 4), threads // 4) if many else 1
         self.settings = {
@@ -111,7 +112,9 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,
         }
         processor = core().get_property("CPU", "FULL_DEVICE_NAME")
-        self.machine = repr((library("openvino").get_version(), processor, abilities, threads, self.settings))
+        self.machine = repr(
+            (library("openvino").get_version(), processor, abilities, native, threads, self.settings)
+        )
         self.compiled = lru_cache(SIZES_IN_MEMORY)(self._compile)
         self.sibling = self if many or threads == 1 else None
 
