@@ -20,6 +20,7 @@ from growdet.training.recipe import Recipe
 from growdet.training.run import REPORT_FILE
 
 MOST_SCORED = {True: 500, False: 150}  # images, by whether they were held out
+MOST_TILES = 1_000  # scored
 SECONDS_A_MEMORY = 0.02
 
 
@@ -30,7 +31,7 @@ def training_part(recipe: Recipe, validation: Dataset | None) -> float:
         return 1.0
     remembered = min(len(dataset.labelled), recipe.settings.memory * len(dataset.classes))
     fixed = (2 + SECONDS_A_MEMORY * remembered) / (run.deadline - run.started)
-    return 1 - min(0.3, fixed + (0.08 if validation else 0.03))
+    return 1 - min(0.3, fixed + (0.08 if validation or recipe.rule.tile else 0.03))
 
 
 def close_run(
@@ -63,9 +64,9 @@ def _score(
     run, held_out = recipe.run, validation is not None
     dataset = validation or recipe.dataset
     labelled = dataset.labelled
-    chosen = [
-        labelled[i] for i in np.random.default_rng(0).permutation(len(labelled))[: MOST_SCORED[held_out]]
-    ]
+    tiles = len(recipe.rule.windows(labelled[0].width, labelled[0].height))
+    count = min(MOST_SCORED[held_out], MOST_TILES // tiles + 1)
+    chosen = [labelled[index] for index in np.random.default_rng(0).permutation(len(labelled))[:count]]
     until = run.by(1.0) - 1
     samples, found = recipe.detect_all(
         model, chosen, LEAST_CONFIDENCE, "scoring", until, detection_limit(dataset)

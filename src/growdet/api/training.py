@@ -68,8 +68,10 @@ def teach(
     run, card = recipe.run, recipe.model.card
     run.say(f"Model: {card.architecture} at {card.input.size} px, on {run.device}")
     part = training_part(recipe, read.validation) - spare
-    if read.pool:
-        judges = read.validation.labelled if read.validation else []
+    judges = read.validation.labelled if read.validation else []
+    if read.pool and not (held or judges):
+        run.warn("the unlabelled images are not used: too few are labelled to test whether they help")
+    elif read.pool:
         model, section = PooledRun(recipe, objective, held, judges).fit(read.pool, part)
         return model, [section]
     feed = recipe.start(run.share_until(run.by(part)))

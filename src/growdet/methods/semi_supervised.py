@@ -150,13 +150,9 @@ class PooledRun:
             f"On {judges}, AP is {100 * before:.1f} with labels alone and {100 * after:.1f} with {used} unlabelled "
             f"images, so the model {'with the pool' if after > before else 'from labels alone'} is kept."
         )
-        if not self.judges:
-            verdict = (
-                "Too few images are labelled to test the pool on, so the model from labels alone is kept."
-            )
         self.run.say(verdict)
         table = [["", "AP"], ["Labels alone", f"{100 * before:.1f}"], ["With the pool", f"{100 * after:.1f}"]]
-        return Section("Unlabelled images", verdict, table if self.judges else (), pictures)
+        return Section("Unlabelled images", verdict, table, pictures)
 
 
 def _pictures(labels: dict[Sample, Target], model: Detector) -> list[tuple[Image.Image, str]]:

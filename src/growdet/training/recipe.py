@@ -20,7 +20,7 @@ from growdet.training.loop import Schedule
 from growdet.training.run import Run
 from growdet.training.settings import Settings
 
-LEAST_SEEN = 8  # images that are scored even when the time is up, since fewer would say nothing
+LEAST_SEEN = 8  # views that are scored even when the time is up, since fewer would say nothing
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Recipe(ABC):
         limit: int = MAX_DETECTIONS,
     ) -> tuple[list[Sample], list[Boxes]]:
         """The images that could be read in time, and what is found in each of the classes that it labels."""
-        seen, found = [], []
+        seen, found, views = [], [], 0
         for position, sample in enumerate(samples):
             if stage:
                 self.run.advance(stage, position / len(samples))
@@ -156,6 +156,7 @@ class Recipe(ABC):
             known = sample.target.known if sample.target else None
             seen.append(sample)
             found.append(boxes if known is None else boxes[np.isin(boxes.labels, list(known))])
-            if time.monotonic() > until and len(seen) >= LEAST_SEEN:
+            views += len(self.rule.windows(sample.width, sample.height))
+            if time.monotonic() > until and views >= LEAST_SEEN:
                 break
         return seen, found

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -37,7 +37,7 @@ def _create(name: str, **options: Any) -> Any:
 
     for any_size in ANY_SIZE:
         with suppress(TypeError, RuntimeError, AssertionError):
-            return timm.create_model(name, features_only=True, **(options | any_size))
+            return timm.create_model(name, features_only=True, **cast(Any, any_size), **options)
     raise ModelError(f"timm cannot make feature maps with '{name}' and its weights: choose another backbone")
 
 
