@@ -35,18 +35,17 @@ class _Function(nn.Module):
 
 
 @contextmanager
-def _without_onnxscript() -> Iterator[None]:
-    """The exporter ends by importing onnx to look for ONNX Script functions. That takes 0.5 s, and we have none."""
-    helpers = sys.modules.get(EXPORTER_HELPERS)
-    step = getattr(helpers, "_add_onnxscript_fn", None)
-    if step is None:  # another release of PyTorch, which is then only slower
+def _replaced(module: str, name: str, function: Callable[..., object]) -> Iterator[None]:
+    """For a step of the exporter that has no switch. A release of PyTorch that lacks it is left as it is."""
+    names = vars(sys.modules[module]) if module in sys.modules else {}
+    if name not in names:
         yield
         return
-    vars(helpers)["_add_onnxscript_fn"] = lambda graph, _: graph
+    step, names[name] = names[name], function
     try:
         yield
     finally:
-        vars(helpers)["_add_onnxscript_fn"] = step
+        names[name] = step
 
 
 def _batch(image: Tensor) -> Tensor:
@@ -73,8 +72,16 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str],
     sizes |= {name: {0: "found"} for name in OUTPUTS if name in outputs}
     sizes["image"] = {0: "height", 1: "width"}
     graph = io.BytesIO()
-    # It warns of each Python value that it meets. The tests and the export's check show that none matters.
-    with _tracing, warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_onnxscript():
+    with (
+        _tracing,
+        torch.no_grad(),
+        # It warns of each Python value that it meets. The tests and the export's check show that none matters.
+        warnings.catch_warnings(action="ignore"),
+        # It would import onnx, which takes half a second, to look for functions that we never use.
+        _replaced(EXPORTER_HELPERS, "_add_onnxscript_fn", lambda content, _: content),
+        # On a failure it would print the whole graph.
+        _replaced("torch._C", "_jit_onnx_log", lambda *_: None),
+    ):
         try:
             # The TorchScript exporter, since a first prediction waits for it and the newer one is far slower.
             torch.onnx.export(
