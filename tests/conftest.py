@@ -8,6 +8,9 @@ from growdet.data.synthetic import draw_dataset
 
 SIZE = 224, 168
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores; PyTorch is not imported yet
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
@@ -17,7 +20,9 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def parts(tmp_path_factory):
     """The data.yaml of a few small generated pictures of nuts and keys."""
-    return draw_dataset(tmp_path_factory.mktemp("parts"), classes=["nut", "key"], train=10, val=8, seed=0, size=SIZE)
+    return draw_dataset(
+        tmp_path_factory.mktemp("parts"), classes=["nut", "key"], train=10, val=8, seed=0, size=SIZE
+    )
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import time
@@ -19,6 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     verb = options.pop("verb")
     if "minutes" in options:
         options["started"] = started
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a console that cannot show a class's name must not stop a verb
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Collecting among the libraries' long-lived objects, as they load and at exit, is a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
