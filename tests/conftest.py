@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,9 @@ from growdet.cli import main
 from growdet.data.synthetic import draw_dataset
 
 SIZE = 224, 168
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores; PyTorch is not imported yet
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -261,4 +261,4 @@ def test_edits_survive_a_second_tab_a_killed_server_and_a_reload(tab, folder, tr
         expect(first.locator(".box.confirmed")).to_have_count(5)
         expect(first.locator("#reading")).to_be_empty()
         process.send_signal(signal.SIGINT)
-        assert (process.wait(), process.stderr.read()) == (130, "stopped\n")
+        assert (process.wait(PATIENCE / 1000), process.stderr.read()) == (130, "stopped\n")
