@@ -62,6 +62,8 @@ def generate(folder: Path, count: int) -> None:
 def scan(python: str, code: str, folder: Path, count: int) -> Row:
     for cache in folder.glob("labels/*.cache"):  # the peer's record of an earlier scan
         cache.unlink()
+    for path in folder.glob("*/*/*"):  # so that neither side waits for the disk
+        path.read_bytes()
     environment = {"YOLO_OFFLINE": "1", "YOLO_VERBOSE": "0", "YOLO_CONFIG_DIR": str(folder)}
     cost = measure([python, "-c", code, folder], folder / "scan.log", environment)
     boxes, seconds = (folder / "scan.log").read_text().split()[-2:]
