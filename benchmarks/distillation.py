@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import growdet
-from benchmarks.accuracy import train_and_score
+from benchmarks.accuracy import default_run
 from benchmarks.common import Ledger, Row, benchmark_parser, growdet_command, header
 from benchmarks.sets import TASKS
 
@@ -43,11 +43,7 @@ def main() -> None:
     data, seed, ledger = arguments.data, arguments.seed, Ledger(arguments.out)
     header(seed)
     for name in arguments.rows:
-        title = f"{name}, {arguments.teacher_minutes:g} minutes, seed {seed}"
-        folder = ledger.place(title)
-        teacher = ledger.row(
-            title, partial(train_and_score, name, data, folder, arguments.teacher_minutes, seed)
-        )
+        teacher, folder = default_run(ledger, name, data, arguments.teacher_minutes, seed)
         minutes = MINUTES[name] * arguments.time
         title = f"{name} student, {minutes:g} minutes, seed {seed}"
         student = ledger.row(title, partial(distil, name, data, folder, ledger.place(title), minutes, seed))

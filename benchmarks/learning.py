@@ -7,7 +7,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from benchmarks.accuracy import MINUTES, train_and_score
+from benchmarks.accuracy import MINUTES, default_run
 from benchmarks.common import Ledger, Row, benchmark_parser, growdet_command, header
 from benchmarks.sets import TASKS
 
@@ -33,12 +33,11 @@ def main() -> None:
     data, seed, ledger = arguments.data, arguments.seed, Ledger(arguments.out)
     header(seed)
     minutes = MINUTES[ORDER[0]] * arguments.time
-    titles = [f"{name}, {minutes:g} minutes, seed {seed}" for name in ORDER]
-    singles = [ledger.place(title) for title in titles]
-    own = {
-        name: ledger.row(title, partial(train_and_score, name, data, folder, minutes, seed))["AP"]
-        for name, title, folder in zip(ORDER, titles, singles, strict=True)
-    }
+    runs = {name: default_run(ledger, name, data, minutes, seed) for name in ORDER}
+    own, singles = (
+        {name: row["AP"] for name, (row, _) in runs.items()},
+        [folder for _, folder in runs.values()],
+    )
     for row in arguments.rows:
         title, options = (
             f"in turn, {row}, {minutes:g} minutes, seed {seed}",

@@ -6,7 +6,7 @@ python -m benchmarks.unlabelled DATA_FOLDER
 from functools import partial
 from pathlib import Path
 
-from benchmarks.accuracy import train_and_score
+from benchmarks.accuracy import default_run
 from benchmarks.common import Ledger, Row, benchmark_parser, growdet_command, header
 from benchmarks.sets import TASKS, alone
 from growdet.files import write_atomic
@@ -41,9 +41,7 @@ def main() -> None:
     )
     header(seed)
     for row in arguments.rows:
-        name = ROWS[row][0]
-        title = f"{name}, {minutes:g} minutes, seed {seed}"
-        plain = ledger.row(title, partial(train_and_score, name, data, ledger.place(title), minutes, seed))
+        plain, _ = default_run(ledger, ROWS[row][0], data, minutes, seed)
         title = f"{row} with a pool, {minutes:g} minutes, seed {seed}"
         pooled = ledger.row(title, partial(with_pool, row, data, ledger.place(title), minutes, seed))
         print(f"gain: {pooled['AP'] - max(plain['AP'], pooled['AP before the pool']):+.1f} AP")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from growdet.api.model import Model, ModelLike, load
-from growdet.api.predicting import predict
+from growdet.api.predicting import check_conf, predict
 from growdet.api.workspace.existing import read_existing
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.formats.source import WHOLE
@@ -48,8 +48,7 @@ def label(
     """
     if next is not None and next < 1:
         raise GrowdetError(f"--next is {next}, and must be 1 or more")
-    if conf is not None and not 0 <= conf <= 1:
-        raise GrowdetError(f"--conf is {conf}, and must be from 0 to 1")
+    check_conf(conf)
     if format not in (None, *FORMATS):
         raise GrowdetError(f"cannot write a data set as {format}: choose one of {', '.join(FORMATS)}")
     refuse_existing(Path(out), overwrite)

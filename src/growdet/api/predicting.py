@@ -94,9 +94,13 @@ def _check_destination(out: Path | None, format: str, media: list[Media], overwr
         raise GrowdetError(f"{out} is a file, and images need a folder: choose another --out")
 
 
-def _check_numbers(conf: float | None, reconnect: float, **counts: int | None) -> None:
+def check_conf(conf: float | None) -> None:
     if conf is not None and not 0 <= conf <= 1:
         raise GrowdetError(f"--conf is {conf}, and must be from 0 to 1")
+
+
+def _check_numbers(conf: float | None, reconnect: float, **counts: int | None) -> None:
+    check_conf(conf)
     if not reconnect >= 0:
         raise GrowdetError(f"--reconnect is {reconnect}, and must be 0 or more")
     for name, count in counts.items():

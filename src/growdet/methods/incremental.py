@@ -39,7 +39,7 @@ class Past:
     """What `learn` keeps of before: the earlier model, and the images that its run remembered."""
 
     def __init__(self, earlier: Detector, memory: Sequence[Sample], recipe: Recipe) -> None:
-        self.recipe, self.memory = recipe, set(memory)
+        self.recipe = recipe
         self.earlier = earlier.eval().requires_grad_(False)
         self.old = len(earlier.card.classes)
         self.new = sum(count > 0 for count in recipe.dataset.box_counts().values())

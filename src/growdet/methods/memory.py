@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from growdet.data.dataset import Sample
+from growdet.data.formats.parsing import MAX_LABEL_BYTES, read_bytes
 from growdet.data.images import read_image
 from growdet.data.views import InputRule
 from growdet.errors import DataError, ModelError
@@ -120,7 +121,11 @@ class Memory:
         assert sample.target is not None
         if sample.path.parent.name == FOLDER and (sample.path.parent / INDEX).is_file():
             # Already small, and encoding it again at every step of learning would wear it down.
-            size, boxes, content = (sample.width, sample.height), sample.boxes, _bytes(sample.path)
+            size, boxes, content = (
+                (sample.width, sample.height),
+                sample.boxes,
+                read_bytes(sample.path, MAX_LABEL_BYTES),
+            )
         else:
             size, boxes, content = _shrunk(sample, rule)
         name = f"{hashlib.sha256(content).hexdigest()[:24]}.jpg"
@@ -134,13 +139,6 @@ class Memory:
             kinds=boxes.kinds.tolist(),
             known=[self.classes[label] for label in known],
         )
-
-
-def _bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise DataError(f"cannot read {path}") from error
 
 
 def _shrunk(sample: Sample, rule: InputRule) -> tuple[tuple[int, int], Boxes, bytes]:
