@@ -9,16 +9,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import growdet
-from benchmarks.common import Ledger, Row, benchmark_parser, header, percent
+from benchmarks.common import Ledger, Row, benchmark_parser, header
+from benchmarks.scoring import Scorer
 from benchmarks.sets import TASKS, alone, showing
-from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
-from growdet.evaluation.metrics import evaluate
-from growdet.models.card import LEAST_CONFIDENCE, MAX_DETECTIONS
-from growdet.training.cache import FeatureCache
 
 DRAWS, MINUTES = 5, 10
 VOC_NOVEL = ["bird", "bus", "cow", "motorbike", "sofa"]  # split 1
@@ -27,38 +23,6 @@ COCO_NOVEL = (  # the classes of VOC
     "potted plant,sheep,couch,train,tv"
 )
 PROTOCOLS = {"voc07": (VOC_NOVEL, "trainval", "test"), "coco80": (COCO_NOVEL.split(","), "train", "val")}
-
-
-class Scorer:
-    """Enrolment never moves a box, so each scored image is looked at once, and only named again."""
-
-    def __init__(self, model: growdet.Model, truth: Dataset) -> None:
-        self.truth, self.proposals = truth, []
-        detector, device = model.device.place(model.detector), model.device
-        cache = FeatureCache(detector, device)
-        for sample in truth.samples:
-            (view,) = detector.card.input.views(sample)
-            entry = cache[view]
-            with torch.no_grad():
-                with device.autocast():
-                    seen = detector(device.images([entry.pixels]), [device.maps([f]) for f in entry.features])
-                (proposals,) = detector.head.propose(*seen, LEAST_CONFIDENCE, MAX_DETECTIONS)
-            self.proposals.append((proposals, view.pieces[0].affine.inverse()))
-
-    def __call__(self, model: growdet.Model) -> Row:
-        detector, classes = model.detector, self.truth.classes
-        table = [classes.index(name) if name in classes else -1 for name in model.classes]
-        found = [
-            detector.select(detector.head.name(proposals), LEAST_CONFIDENCE, MAX_DETECTIONS)
-            .to_boxes()
-            .moved(back)
-            for proposals, back in self.proposals
-        ]
-        truths = [sample.boxes for sample in self.truth.samples]
-        metrics = evaluate(
-            truths, [boxes.relabelled(table) for boxes in found], classes, model.card.threshold
-        )
-        return percent(metrics)
 
 
 def protocol(name: str, data: Path, folder: Path, minutes: float, seed: int) -> Row:

@@ -1,6 +1,6 @@
 """One model learns aquarium, road_signs and bccd in turn, from their few lists. Each is set beside a model of its own.
 
-python -m benchmarks.learning DATA_FOLDER
+python -m benchmarks.learning_sets DATA_FOLDER
 """
 
 import shutil
