@@ -5,9 +5,11 @@ import pytest
 from label_files import BOX, ROW, coco, corners, image, kinds, put, voc, voc_object, yolo
 from PIL import Image
 
+import growdet
 from growdet.data.images import read_image
-from growdet.data.reading import dataset_images, drop_unreadable, read_dataset, read_validation, split_names
+from growdet.data.reading import dataset_images, read_dataset, read_validation, split_names
 from growdet.errors import DataError
+from growdet.models import catalog
 
 
 def voc_root(root, **lists):
@@ -69,9 +71,12 @@ def test_damaged_images_are_skipped_and_named(tmp_path):
         content = image(path := tmp_path / "images" / name).read_bytes()
         put(path, content[: int(len(content) * share)])
         put(tmp_path / f"labels/{path.stem}.txt", ROW)
-    dataset = drop_unreadable(read_dataset(data))
-    assert [sample.path.name for sample in dataset.samples] == ["a.jpg"]
-    assert [problem.file[-5:] for problem in dataset.problems] == ["b.jpg", "c.jpg", "d.png", "e.bmp"]
+    with pytest.warns(UserWarning) as warned:
+        metrics = growdet.evaluate(
+            growdet.Model(catalog.build_named("yolov9-t", read_dataset(data).classes)), data, engine="torch"
+        )
+    said = " ".join(str(warning.message) for warning in warned)
+    assert metrics.images == 1 and all(name in said for name in ("b.jpg", "c.jpg", "d.png", "e.bmp"))
 
 
 def test_awkward_names_and_suffixes(tmp_path):

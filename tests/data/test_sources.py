@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from growdet.data.live import live_source
-from growdet.data.sources import find_media, image_paths, video_paths
+from growdet.data.sources import find_media
 from growdet.errors import DataError
 
 
@@ -30,10 +30,6 @@ def folder(tmp_path, monkeypatch):
 )
 def test_what_a_source_names(folder, source, expected):
     assert find_media([source]) == list(map(Path, expected))
-
-
-def test_images_and_videos_apart(folder):
-    assert (image_paths("in"), video_paths("in")) == ([Path("in/c.jpg")], [Path("in/d.mp4")])
 
 
 @pytest.mark.parametrize(

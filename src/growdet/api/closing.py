@@ -10,18 +10,20 @@ from growdet.api.model import Model
 from growdet.api.scoring import detection_limit
 from growdet.data.dataset import Dataset
 from growdet.errors import DataError
+from growdet.evaluation.matching import comparable
 from growdet.evaluation.metrics import Metrics, best_threshold, evaluate
 from growdet.evaluation.report import Section, write_report
+from growdet.methods import lucir
 from growdet.methods.memory import Memory
 from growdet.models.card import LEAST_CONFIDENCE, Card
 from growdet.models.detector import Detector
+from growdet.models.heads.classifier import ClassifierHead
 from growdet.models.locating import MODEL_FILE
 from growdet.training.recipe import Recipe
 from growdet.training.run import REPORT_FILE
 
 MOST_SCORED = {True: 500, False: 150}  # images, by whether they were held out
 MOST_TILES = 1_000  # scored
-SECONDS_A_MEMORY = 0.02
 
 
 def training_part(recipe: Recipe, validation: Dataset | None) -> float:
@@ -29,9 +31,16 @@ def training_part(recipe: Recipe, validation: Dataset | None) -> float:
     run, dataset = recipe.run, recipe.dataset
     if run.deadline is None:
         return 1.0
-    remembered = min(len(dataset.labelled), recipe.settings.memory * len(dataset.classes))
-    fixed = (2 + SECONDS_A_MEMORY * remembered) / (run.deadline - run.started)
+    classes = len(dataset.classes)
+    remembered = min(len(dataset.labelled), recipe.settings.exemplars(classes) * classes)
+    fixed = (2 + recipe.seconds_a_memory * remembered) / (run.deadline - run.started)
     return 1 - min(0.3, fixed + (0.08 if validation or recipe.rule.tile else 0.03))
+
+
+def remember(model: Detector, recipe: Recipe, before: Memory) -> Memory:
+    """The run's memory: what was remembered `before`, and exemplars of the recipe's images."""
+    count, until = recipe.settings.exemplars(len(before.classes)), recipe.run.until(0.3)
+    return recipe.run.team.agree(lambda: before.with_exemplars(model, recipe, count, until))
 
 
 def close_run(
@@ -41,13 +50,14 @@ def close_run(
     memory: Memory,
     sections: Sequence[Section] = (),
 ) -> Model:
-    """`validation` must be numbered by the model's classes, and `memory` is what was remembered before."""
+    """`validation` must be numbered by the model's classes."""
     run = recipe.run
+    if isinstance(model.head, ClassifierHead) and memory.samples:
+        (found,) = lucir.features_at_objects(model, recipe, memory.samples)
+        model.head.exemplar_means.copy_(lucir.unit_means(found, len(memory.classes)))
 
     def close() -> tuple[Card, Metrics]:
-        memory.with_exemplars(model, recipe, recipe.settings.memory, run.until(0.3)).write(
-            run.folder, recipe.rule
-        )
+        memory.write(run.folder, recipe.rule)
         metrics = _score(model, recipe, validation, sections)
         return model.card, metrics
 
@@ -74,22 +84,26 @@ def _score(
     if not samples:
         raise DataError(f"no image can be read for scoring; the model is in {run.folder}")
 
+    task = model.card.task
     truths, counts = [sample.boxes for sample in samples], recipe.dataset.box_counts()
-    threshold = best_threshold(truths, found, 0.25)
+    threshold = best_threshold(truths, found, 0.25, task)
     if not held_out:  # a model is surer of the images that it was trained on than it will be of new ones
         threshold = min(0.6 * threshold, 0.25)
     if recipe.settings.verb == "learn":  # the classes that were not taught keep their say
         taught = np.mean([count > 0 for count in counts.values()])
         threshold = taught * threshold + (1 - taught) * model.card.threshold
     card = model.card.after(recipe.settings.verb, images=len(recipe.dataset.labelled), boxes=counts)
-    model.card = card.but(threshold=round(float(np.clip(threshold, 0.1, 0.7)), 3))
+    # A classifier always answers.
+    model.card = card.but(
+        threshold=0.0 if task == "classification" else round(float(np.clip(threshold, 0.1, 0.7)), 3)
+    )
     run.save(model)
 
     part = f"{len(samples)} of the {len(labelled)}" if len(samples) < len(labelled) else str(len(samples))
     scored_on = (
         f"{part} validation images" if held_out else f"{part} training images, which flatters the model"
     )
-    metrics = evaluate(truths, found, dataset.classes, model.card.threshold)
+    metrics = evaluate(truths, found, dataset.classes, model.card.threshold, task)
     facts = {
         "Model": model.card.architecture,
         "Input size": str(model.card.input.size),
@@ -105,7 +119,7 @@ def _score(
         facts=facts,
         history=run.history,
         dataset=replace(dataset, samples=samples, problems=problems),
-        found=found,
+        found=comparable(truths, found, task)[1],
         metrics=metrics,
         threshold=model.card.threshold,
         scored_on=scored_on,

@@ -10,14 +10,18 @@ from growdet.data.reading import read_dataset
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike, refuse_existing
 from growdet.methods import enrolment
+from growdet.methods.generated_codes import enrol_generated
 from growdet.models.detector import Detector
+from growdet.models.heads.centres import CentreHead
 from growdet.models.heads.locator import codebook_of
 from growdet.progress import SILENT, Watcher
 from growdet.training.cache import FeatureCache
 
 
-def _read_boxes(role: str, data: PathLike, watcher: Watcher, options: DataOptions) -> Dataset:
-    dataset = read_dataset(data, **options)
+def _read_boxes(
+    role: str, data: PathLike, watcher: Watcher, landmarks: bool, options: DataOptions
+) -> Dataset:
+    dataset = read_dataset(data, landmarks=landmarks, **options)
     introduce(role, dataset, watcher)
     counts = dataset.box_counts()
     if not any(counts.values()):
@@ -41,6 +45,7 @@ def enroll(
     out: PathLike | None = None,
     shots: int | None = None,
     negatives: PathLike | None = None,
+    landmarks: bool = False,
     seed: int = 0,
     overwrite: bool = False,
     device: str | None = None,
@@ -50,7 +55,8 @@ def enroll(
 ) -> Model:
     """Add DATA's classes with no training. A class that the model has gets more examples.
 
-    Each box of `negatives` is labelled with the class that it is not.
+    Each box of `negatives` is labelled with the class that it is not. With `landmarks`, DATA's keypoints are
+    enrolled, and a grow-s gives way to a model of those points alone.
     """
     if out is not None:
         refuse_existing(Path(out), overwrite)
@@ -59,13 +65,25 @@ def enroll(
     if (shots is not None and shots < 1) or seed < 0:
         raise GrowdetError("--shots must be 1 or more, and --seed 0 or more")
     source = load(model, device=device, precision=precision)
-    codebook_of(source.detector)
-    supports = None if data is None else _read_boxes("Examples", data, watcher, options)
+    detector = source.detector
+    generated, finds_points = isinstance(detector.head, CentreHead), detector.card.task == "landmarks"
+    if not generated:
+        codebook_of(detector)
+    elif negatives is not None:
+        raise GrowdetError(f"a {detector.card.architecture} takes no --negatives: enrol into a grow-s")
+    elif landmarks and not finds_points:
+        raise GrowdetError("this model was trained on boxes: enrol the landmarks into base")
+    landmarks |= finds_points
+    supports = None if data is None else _read_boxes("Examples", data, watcher, landmarks, options)
     if supports and shots:
         supports = enrolment.pick_shots(supports, shots, seed)
-    opposed = None if negatives is None else _read_boxes("Negatives", negatives, watcher, {})
-    cache = FeatureCache(source.detector, source.device)
-    return _keep(enrolment.enrol(source.detector, supports, opposed, cache, watcher), source, out)
+    if generated and supports:
+        return _keep(enrol_generated(detector, supports, source.device, watcher), source, out)
+    opposed = None if negatives is None else _read_boxes("Negatives", negatives, watcher, landmarks, {})
+    if landmarks and not finds_points:
+        detector = enrolment.for_landmarks(detector)
+    cache = FeatureCache(detector, source.device)
+    return _keep(enrolment.enrol(detector, supports, opposed, cache, watcher), source, out)
 
 
 def forget(model: ModelLike, *classes: str, out: PathLike | None = None, overwrite: bool = False) -> Model:

@@ -129,12 +129,24 @@ def _is_one_image(source: object) -> bool:
 
 
 def load(
-    model: ModelLike, *, device: str | None = None, precision: str | None = None, engine: str | None = None
+    model: ModelLike,
+    *,
+    device: str | None = None,
+    precision: str | None = None,
+    engine: str | None = None,
+    nearest_mean: bool = False,
 ) -> Model:
-    """Open `base`, a model file, a run folder or an export. What is not given is chosen for speed."""
+    """Open `base`, a model file, a run folder or an export. What is not given is chosen for speed.
+
+    With `nearest_mean`, a classifier compares images with the means of its memory in place of its learnt vectors.
+    """
     if not isinstance(model, Model):
         path = locate(model)
-        return Model(open_model(path), path, device, precision, engine)
-    if (device, precision, engine) == (None, None, None):
-        return model
-    return Model(model._origin, model.path, device, precision, engine)
+        model = Model(open_model(path), path, device, precision, engine)
+    elif (device, precision, engine) != (None, None, None):
+        model = Model(model._origin, model.path, device, precision, engine)
+    if nearest_mean:
+        from growdet.models.resnets import by_nearest_mean
+
+        return Model(by_nearest_mean(model.detector), model.path, *model.device_options, model.engine_option)
+    return model

@@ -119,6 +119,7 @@ def predict(
     stride: int = 1,
     max_frames: int | None = None,
     reconnect: float = 30.0,
+    nearest_mean: bool = False,
     distributed: bool = False,
     device: str | None = None,
     precision: str | None = None,
@@ -139,7 +140,7 @@ def predict(
     media = agree(partial(find_media, sources))
     if team and not all(isinstance(each, Path) for each in media):
         raise GrowdetError("torchrun shares files among its processes: predict a camera or stream without it")
-    loaded = load(model, device=device, precision=precision, engine=engine)
+    loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
     watcher = watcher if not team or team.leads else _Quiet()

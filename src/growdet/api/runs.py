@@ -22,6 +22,8 @@ from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike, refuse_existing, write_atomic
 from growdet.methods.enrolment import refuse_near_names
 from growdet.methods.semi_supervised import ALONE_FILE, POOLED_FILE, hold_out
+from growdet.models import catalog
+from growdet.models.card import Card
 from growdet.models.device import Device
 from growdet.progress import SILENT, Watcher
 from growdet.training.run import CHECKPOINTS, LOG_FILE, PLAN_FILE, REPORT_FILE, SETTINGS_FILE, Run
@@ -35,6 +37,8 @@ class RunOptions(DataOptions, total=False):
     val: PathLike | None
     unlabeled: PathLike | Sequence[PathLike] | None
     memory: int
+    memory_total: int | None
+    landmarks: bool
     minutes: float | None
     epochs: int | None
     imgsz: int | None
@@ -106,7 +110,8 @@ class Data:
 
 def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bool = False) -> Data:
     """`earlier` are the classes of a model that teaches or learns. They come first, and DATA may lack them."""
-    shared: DataOptions = {
+    shared: dict[str, Any] = {
+        "landmarks": settings.landmarks,
         "split": settings.split,
         "classes": settings.classes,
         "images": settings.images,
@@ -130,7 +135,7 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
 
     if settings.val:
         validation: Dataset | None = read_dataset(
-            settings.val, purpose="eval", stored_frame=settings.stored_frame
+            settings.val, purpose="eval", stored_frame=settings.stored_frame, landmarks=settings.landmarks
         )
     else:
         validation = read_validation(settings.data, **shared)
@@ -139,11 +144,29 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
         validation = numbered_as(labelling_only(validation), classes, run.watcher)
 
     pool, own = None, [sample.path for sample in dataset.samples if sample.target is None]
-    if settings.unlabeled or (own and (any_pool or len(own) >= LEAST_OWN_POOL * len(dataset.labelled))):
+    if settings.unlabeled or (
+        own and not settings.landmarks and (any_pool or len(own) >= LEAST_OWN_POOL * len(dataset.labelled))
+    ):
         pool = Pool(settings.unlabeled, own, dataset.labelled + (validation.samples if validation else []))
     if pool and settings.unlabeled:
         pool.check()
     return Data(labelling_only(dataset).with_classes(classes), validation, pool)
+
+
+def check_task(card: Card, settings: Settings, read: Data) -> None:
+    """Refuse data that the model cannot learn from."""
+    if card.task == "classification" and not read.training.crops:
+        raise DataError(f"a {card.architecture} names whole images: give it a folder for each class")
+    if card.architecture == catalog.POINTS or (
+        settings.landmarks and not card.architecture.startswith("centernet")
+    ):
+        raise GrowdetError(
+            f"a {card.architecture} cannot train on landmarks: use growdet enroll, or train --model centernet-r18"
+        )
+    if card.task == "landmarks" and not settings.landmarks:
+        raise GrowdetError("the model to start from finds landmarks: add --landmarks")
+    if card.task != "boxes" and read.pool:
+        raise GrowdetError("--unlabeled is for models that find boxes: leave it out")
 
 
 def open_run(settings: Settings, run: Run, dataset: Dataset) -> None:

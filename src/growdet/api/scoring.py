@@ -41,6 +41,7 @@ def evaluate(
     *,
     tile: bool = False,
     tile_size: int | None = None,
+    nearest_mean: bool = False,
     engine: str | None = None,
     device: str | None = None,
     precision: str | None = None,
@@ -48,8 +49,13 @@ def evaluate(
     **options: Unpack[DataOptions],
 ) -> metrics.Metrics:
     """COCO's AP on DATA's validation split, and precision and recall at the model's threshold."""
-    read = read_dataset(data, purpose="eval", **options)
-    loaded = load(model, device=device, precision=precision, engine=engine)
+    loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
+    task = loaded.card.task
+    read = read_dataset(data, purpose="eval", landmarks=task == "landmarks", **options)
+    if task == "classification" and not read.crops:
+        raise DataError(
+            f"a {loaded.card.architecture} names whole images: score it on a folder for each class"
+        )
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     introduce(f"Split {read.split}", read, watcher)
     dataset = numbered_as(read, loaded.card.classes, watcher)
@@ -67,4 +73,4 @@ def evaluate(
             found.append(outcome.boxes.relabelled(scored))
     if not found:
         raise DataError(f"no image of {data} can be read")
-    return metrics.evaluate(truths, found, dataset.classes, loaded.card.threshold)
+    return metrics.evaluate(truths, found, dataset.classes, loaded.card.threshold, task)

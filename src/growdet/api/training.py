@@ -3,21 +3,27 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from growdet.api.closing import close_run, training_part
+from growdet.api.closing import close_run, remember, training_part
 from growdet.api.model import Model, load
-from growdet.api.runs import Data, RunOptions, open_run, plan_run, read_data
+from growdet.api.runs import Data, RunOptions, check_task, open_run, plan_run, read_data
 from growdet.data.dataset import Sample
+from growdet.errors import GrowdetError
 from growdet.evaluation.report import Section
 from growdet.files import PathLike
 from growdet.methods.distillation import MOST_POOL, taught_by
+from growdet.methods.episodes import drop_generator, train_generator
 from growdet.methods.memory import Memory
 from growdet.methods.semi_supervised import PooledRun, draw_pool
 from growdet.methods.supervised import Objective, Supervised
 from growdet.models.detector import Detector
-from growdet.models.starting import starting_model
+from growdet.models.heads.centres import CentreHead
+from growdet.models.starting import SCRATCH, starting_model
 from growdet.training.loop import Loop
 from growdet.training.recipe import Recipe
 from growdet.training.recipes import recipe_for
+
+LANDMARK_MODEL = "centernet-r18"
+FIRST_STAGE = 0.7  # of the time, for a model with a second
 
 
 def train(
@@ -43,7 +49,15 @@ def train(
             settings.teacher, device=str(device.torch_device), precision=device.precision
         )
         read = read_data(settings, run, guide.classes if guide else [], any_pool=bool(guide))
-        detector = device.place(starting_model(settings.model, settings.start, read.training.classes))
+        name = settings.model or (
+            LANDMARK_MODEL if settings.landmarks and settings.start in (None, SCRATCH) else None
+        )
+        detector = device.place(starting_model(name, settings.start, read.training.classes))
+        if settings.landmarks and isinstance(detector.head, CentreHead):
+            detector.card = detector.card.but(task="landmarks")
+        check_task(detector.card, settings, read)
+        if guide and (guide.card.task, detector.card.task) != ("boxes", "boxes"):
+            raise GrowdetError("--teacher is for models that find boxes: leave it out")
         open_run(settings, run, read.training)
         held: list[Sample] = []
         if guide:
@@ -55,7 +69,8 @@ def train(
         recipe = recipe_for(detector, dataset, settings, run)
         trained, sections = teach(recipe, Supervised, read, held)
         recipe.dataset = read.training
-        return close_run(trained, recipe, read.validation, Memory(dataset.classes), sections)
+        memory = remember(trained, recipe, Memory(dataset.classes))
+        return close_run(trained, recipe, read.validation, memory, sections)
 
 
 def teach(
@@ -68,6 +83,17 @@ def teach(
     run, card = recipe.run, recipe.model.card
     run.say(f"Model: {card.architecture} at {card.input.size} px, on {run.device}")
     part = training_part(recipe, read.validation) - spare
+    if not isinstance(recipe.model.head, CentreHead):
+        return _fit(recipe, objective, read, held, part)
+    drop_generator(recipe.model)
+    model, sections = _fit(recipe, objective, read, held, FIRST_STAGE * part)
+    return train_generator(model, recipe, run.by(part)), sections
+
+
+def _fit(
+    recipe: Recipe, objective: Objective, read: Data, held: Sequence[Sample], part: float
+) -> tuple[Detector, list[Section]]:
+    run = recipe.run
     judges = read.validation.labelled if read.validation else []
     if read.pool and not (held or judges):
         run.warn("the unlabelled images are not used: too few are labelled to test whether they help")

@@ -46,13 +46,19 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "--teacher": {"metavar": "MODEL", "help": "distil this model into the new one"},
     "--memory": _number(int, "N", "images kept in the run for each class, for later learning (default: 20)"),
+    "--memory-total": _number(int, "N", "images kept for all classes together, in place of --memory"),
+    "--landmarks": _switch("read DATA's keypoints in place of its boxes"),
+    "--nearest-mean": _switch("a classifier compares with the means of its memory"),
     "--next": {"dest": "next", **_number(int, "N", "only the N images most worth labelling")},
     "folder": {"metavar": "FOLDER", "help": "photos, with or without labels"},
     "--port": _number(int, "N", "default: 8765, or a free one"),
     "--host": {"help": "listen on this address; beyond loopback, a token guards the page"},
     "--no-browser": {"dest": "browser", "action": "store_false", "help": "only print the address"},
     "ui --model": {"metavar": "MODEL", "help": "the grow-s to start from (default: base)"},
-    "--model": {"metavar": "NAME", "help": "grow-s (default), yolov9-t|s|m|c|e or timm:NAME"},
+    "--model": {
+        "metavar": "NAME",
+        "help": "grow-s (default), yolov9-t|s|m|c|e, timm:NAME, dense-r18|r50, centernet-r18|r50 or resnet32",
+    },
     "--from": {"dest": "start", "metavar": "MODEL", "help": "the model to start from, or scratch"},
     "--no-pgi": {"dest": "pgi", "action": "store_false", "help": "train YOLOv9 without its auxiliary branch"},
     "--minutes": _number(float, "M", "end the whole command in this time"),
@@ -80,22 +86,36 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 
 DATA = ["--split", "--classes", "--images", "--stored-frame"]
 DEVICE = ["--device", "--precision"]
-INFERENCE = ["--tile", "--tile-size", "--engine", *DEVICE]
+INFERENCE = ["--tile", "--tile-size", "--nearest-mean", "--engine", *DEVICE]
 VIDEO = ["--track", "--stride", "--max-frames", "--reconnect"]
 OUT = ["--out!", "--overwrite"]  # ! marks a flag that must be given
 LENGTH = ["--minutes", "--epochs", "--imgsz", "--batch"]
-RUN = [*OUT, "--val", "--unlabeled", *LENGTH, "--memory", "--seed", "--resume", *DATA, *DEVICE]
+RUN = [
+    *OUT,
+    "--val",
+    "--unlabeled",
+    *LENGTH,
+    "--memory",
+    "--memory-total",
+    "--seed",
+    "--resume",
+    *DATA,
+    *DEVICE,
+]
 
 VERBS: dict[str, tuple[str, list[str]]] = {
     "demo": (
         "draw a small data set, train on it and show the result",
         ["--out", "--overwrite", "--minutes", *DEVICE],
     ),
-    "train": ("train a detector", ["data", "--model", "--from", "--teacher", "--no-pgi", *RUN]),
+    "train": (
+        "train a detector",
+        ["data", "--model", "--from", "--teacher", "--no-pgi", "--landmarks", *RUN],
+    ),
     "learn": ("train in new classes or new data, and keep the old", ["model", "data", *RUN]),
     "enroll": (
         "add classes, or examples of them, with no training",
-        ["model", "data", "--shots", "--negatives", "--seed", *OUT, *DATA, *DEVICE],
+        ["model", "data", "--shots", "--negatives", "--landmarks", "--seed", *OUT, *DATA, *DEVICE],
     ),
     "forget": ("remove classes", ["model", "classes", *OUT]),
     "predict": (

@@ -14,6 +14,8 @@ from growdet.cli.terminal import Terminal, show, show_table
 if TYPE_CHECKING:
     from growdet.evaluation.metrics import Metrics
 
+OWN_SCORES = {"accuracy": "Accuracy", "pck": "Points within a tenth of their object (PCK)"}
+
 
 def _show_json(value: dict[str, Any]) -> None:
     print(dumps(value, indent=2))
@@ -35,7 +37,8 @@ def _show_metrics(metrics: "Metrics") -> None:
     show_table(["class", "objects", "AP", "AP50", "precision", "recall"], rows)
     show(
         f"Precision and recall are at confidence {metrics.threshold:.2f}. AP counts up to "
-        f"{metrics.max_detections} detections per class and image."
+        f"{metrics.max_detections} detections per class and image.",
+        *(f"{OWN_SCORES[name]}: {100 * share:.1f}" for name, share in metrics.own.items()),
     )
 
 

@@ -2,6 +2,7 @@
 
 import colorsys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -31,20 +32,30 @@ def draw_boxes(
     scores: bool = True,
     colours: Sequence[str] | None = None,
     tracks: Sequence[int] | None = None,
+    points: bool = False,
 ) -> Image.Image:
-    """A copy of `image` with the boxes on it. `colours`, one per box, replaces the colours of the classes."""
+    """A copy of `image` with the boxes on it. `colours`, one per box, replaces the colours of the classes.
+
+    With `points`, each is a dot at its box's centre.
+    """
     canvas = image.convert("RGB")
     pen = ImageDraw.Draw(canvas, "RGBA")
     scale = (canvas.width * canvas.height) ** 0.5
     line, font_size = max(1, round(scale / 240)), max(10, round(scale / 40))
     colours = colours or [class_colour(label) for label in boxes.labels.tolist()]
+    if points:
+        boxes = replace(boxes, xyxy=np.hstack([boxes.centres - 2 * line - 1, boxes.centres + 2 * line + 1]))
     corners = boxes.clipped((0, 0, canvas.width - 1, canvas.height - 1)).xyxy.round().astype(int).tolist()
     order = [
         i for i in np.argsort(boxes.scores, kind="stable") if (boxes.sizes[i] >= 0).all()
     ]  # surest on top
     for i in order:
-        tint = (*ImageColor.getrgb(colours[i]), 22)
-        pen.rounded_rectangle(corners[i], 2 * line, tint, colours[i], line)
+        if points:
+            pen.ellipse(corners[i], colours[i], _INK)
+        else:
+            pen.rounded_rectangle(
+                corners[i], 2 * line, (*ImageColor.getrgb(colours[i]), 22), colours[i], line
+            )
 
     taken = np.empty((0, 4))
     for i in order:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from growdet.data.cleaning import clean, unreadable
+from growdet.data.cleaning import clean
 from growdet.data.dataset import Dataset, Problem
 from growdet.data.formats.recognising import open_source
 from growdet.data.formats.source import Source, split_role
-from growdet.data.images import read_image, white_level_of
+from growdet.data.images import white_level_of
 from growdet.errors import DataError
 from growdet.files import PathLike
 from growdet.structures import Boxes, Target
@@ -26,14 +26,15 @@ def read_dataset(
     classes: Sequence[str] | None = None,
     images: PathLike | None = None,
     stored_frame: bool = False,
+    landmarks: bool = False,
 ) -> Dataset:
     """One split of DATA, in any format.
 
     An image with no label file is unlabelled for "train", and has no objects for "eval". `classes` keeps
     only those classes, in that order. `stored_frame` says that labels which declare no image size were
-    drawn before the EXIF rotation.
+    drawn before the EXIF rotation. `landmarks` reads the keypoints in place of their objects.
     """
-    source = open_source(path, images)
+    source = open_source(path, images, landmarks)
     chosen = _choose_split(source, split, purpose)
     return _usable(read_split(source, chosen, purpose, stored_frame), source, classes)
 
@@ -45,9 +46,10 @@ def read_validation(
     classes: Sequence[str] | None = None,
     images: PathLike | None = None,
     stored_frame: bool = False,
+    landmarks: bool = False,
 ) -> Dataset | None:
     """DATA's validation split, if it shares no image with the training `split`. Never a test split."""
-    source = open_source(path, images)
+    source = open_source(path, images, landmarks)
     validation = _with_role(source, "val")
     if validation is None or _overlap(source, validation, _choose_split(source, split, "train")):
         return None
@@ -79,20 +81,6 @@ def dataset_images(path: PathLike, split: str | None = None) -> list[Path]:
     """The images of a split, by default the training one. Label files kept apart are never opened."""
     source = open_source(path)
     return source.images(_choose_split(source, split, "train"))
-
-
-def drop_unreadable(dataset: Dataset) -> Dataset:
-    """Decode every image, small where that is quicker, and skip those that fail."""
-    samples, problems = [], list(dataset.problems)
-    for sample in dataset.samples:
-        try:
-            read_image(sample.path, at_least=(1, 1))
-            samples.append(sample)
-        except DataError as error:
-            problems.append(unreadable(sample.path, error))
-    if dataset.samples and not samples:
-        raise DataError(f"no image can be read: {problems[-1]}")
-    return replace(dataset, samples=samples, problems=problems)
 
 
 def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool) -> Dataset:

@@ -44,16 +44,6 @@ def media_paths(source: PathLike) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def image_paths(source: PathLike) -> list[Path]:
-    if images := [path for path in media_paths(source) if not is_video(path)]:
-        return images
-    raise DataError(f"there is no image at {source}")
-
-
-def video_paths(source: PathLike) -> list[Path]:
-    return [path for path in media_paths(source) if is_video(path)]
-
-
 def _listed(listing: Path) -> list[Path]:
     """A path a line, relative to the list or else to the working folder. A missing one is named when it is read."""
     lines = (line.strip() for line in listing.read_text("utf-8-sig", "surrogateescape").splitlines())

@@ -110,17 +110,19 @@ class InputRule:
     """How a model wants its images. It is stored with the model.
 
     "stretch" resizes to about `size` x `size` pixels of area, at the power of 4:3 nearest the image's shape.
-    "letterbox" scales the long side to `size`, and pads evenly with FILL.
+    "letterbox" scales the long side to `size`, and pads evenly with FILL. "square" resizes to `size` x `size`.
     """
 
     size: int
-    fit: Literal["stretch", "letterbox"]
+    fit: Literal["stretch", "letterbox", "square"]
     multiple: int  # of both sides
     white_level: int | None = None  # of 16-bit images
     tile: int | None = None  # images are cut into squares of this many of their own pixels
 
     def frame(self, width: int, height: int) -> tuple[Size, Affine]:
         """The network's input size for an image, and the map into it."""
+        if self.fit == "square":
+            return (self.size, self.size), Affine(self.size / width, self.size / height)
         if self.fit == "stretch":
             # Few shapes, so that images can share a batch.
             stretch = (4 / 3) ** (min(max(round(math.log(width / height, 4 / 3)), -8), 8) / 2)

@@ -1,13 +1,15 @@
 """Which detections are right: the one matching behind precision, recall, the threshold and the report."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from growdet.structures import Boxes, Kind, box_cover, box_iou
+from growdet.structures import LANDMARK_SHARE, Boxes, Kind, Task, box_area, box_cover, box_iou
 
 MIN_IOU = 0.5
+POINT_TOLERANCE = 0.1  # of an object's size: COCO's kappa for keypoint similarity, and the radius for PCK
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +49,42 @@ def match_image(truth: Boxes, found: Boxes, threshold: float) -> Match:
     missed = np.ones(len(objects), bool)
     missed[partners[partners >= 0]] = False
     return Match(hits=found[partners >= 0], false_alarms=spare[~excused], misses=objects[missed])
+
+
+def comparable(
+    truths: Sequence[Boxes], found: Sequence[Boxes], task: Task
+) -> tuple[Sequence[Boxes], Sequence[Boxes]]:
+    """Boxes whose IoU is the task's measure of a match, so that one scorer serves all tasks."""
+    return truths, list(map(_by_similarity, truths, found)) if task == "landmarks" else found
+
+
+def _distances(points: Boxes, others: Boxes) -> np.ndarray:
+    """(N, M) between centres; infinite between classes."""
+    apart = np.linalg.norm(points.centres[:, None] - others.centres, axis=2)
+    return np.where(points.labels[:, None] == others.labels, apart, np.inf)
+
+
+def _by_similarity(truth: Boxes, found: Boxes) -> Boxes:
+    """A point near a true one becomes a part of that one's box, as large a part as their keypoint similarity."""
+    objects = truth.objects
+    if not len(objects):
+        return found
+    areas = box_area(objects.xyxy) / LANDMARK_SHARE**2
+    similarity = np.exp(-(_distances(found, objects) ** 2) / (2 * areas * POINT_TOLERANCE**2))
+    nearest, shares = objects.xyxy[similarity.argmax(1)], similarity.max(1)
+    nearest[:, 2] = nearest[:, 0] + shares * (nearest[:, 2] - nearest[:, 0])
+    # One that is too far to match shrinks to a speck where it is, which an ignored region may still excuse.
+    specks = np.hstack([found.centres - 0.05, found.centres + 0.05])
+    return replace(found, xyxy=np.where(shares[:, None] >= MIN_IOU, nearest, specks).astype(np.float32))
+
+
+def share_of_correct_points(truths: Sequence[Boxes], found: Sequence[Boxes]) -> float:
+    """PCK. An image gives as many guesses of each landmark as it has objects with it: the surest ones."""
+    correct = []
+    for truth, points in zip(truths, found, strict=True):
+        for label in np.unique(truth.objects.labels):
+            own = truth[truth.labels == label]
+            guesses, objects = points[points.labels == label][: len(own)], own.objects
+            radii = POINT_TOLERANCE * objects.sizes.max(1) / LANDMARK_SHARE
+            correct += (_distances(objects, guesses).min(1, initial=np.inf) <= radii).tolist()
+    return float(np.mean(correct)) if correct else 0.0

@@ -7,8 +7,8 @@ from typing import Any
 import hotcoco
 import numpy as np
 
-from growdet.evaluation.matching import MIN_IOU, match_image
-from growdet.structures import Boxes, Floats, Kind, box_area, box_iou
+from growdet.evaluation.matching import MIN_IOU, comparable, match_image, share_of_correct_points
+from growdet.structures import Boxes, Floats, Kind, Task, box_area, box_iou
 
 COCO_CAP = 100  # detections per class and image
 
@@ -49,6 +49,9 @@ class Metrics:
     counts: Counts
     per_class_counts: dict[str, Counts]  # of the classes with an object or a false alarm
     curves: dict[str, Floats] = field(repr=False)  # precision at recall 0, 0.01 ... 1, at IoU 0.5
+    own: dict[str, float] = field(
+        default_factory=dict
+    )  # a classifier's "accuracy", or the "pck" of landmarks
 
     @property
     def precision(self) -> float:
@@ -76,7 +79,7 @@ class Metrics:
 
     def to_dict(self) -> dict[str, Any]:
         """What `eval --json` prints."""
-        return {
+        return self.own | {
             "ap": self.ap,
             "ap50": self.ap50,
             "ap75": self.ap75,
@@ -96,9 +99,20 @@ class Metrics:
 
 
 def evaluate(
-    truths: Sequence[Boxes], found: Sequence[Boxes], classes: Sequence[str], threshold: float
+    truths: Sequence[Boxes],
+    found: Sequence[Boxes],
+    classes: Sequence[str],
+    threshold: float,
+    task: Task = "boxes",
 ) -> Metrics:
     """Score one `Boxes` per image. AP ranks every detection; the counts take those from `threshold` up."""
+    own = {}
+    if task == "classification":
+        right = [len(f) and len(t) and f.labels[0] == t.labels[0] for t, f in zip(truths, found, strict=True)]
+        own["accuracy"] = float(np.mean(right))
+    if task == "landmarks":
+        own["pck"] = share_of_correct_points(truths, found)
+    truths, found = comparable(truths, found, task)
     hits, misses, false_alarms = (
         np.bincount(boxes.labels, minlength=len(classes)).tolist()
         for boxes in _judge(truths, found, threshold)
@@ -124,15 +138,18 @@ def evaluate(
         counts=Counts(sum(hits), sum(misses), sum(false_alarms)),
         per_class_counts=counts,
         curves=dict(zip(names, precision[0].T, strict=True)),
+        own=own,
     )
 
 
-def best_threshold(truths: Sequence[Boxes], found: Sequence[Boxes], fallback: float) -> float:
+def best_threshold(
+    truths: Sequence[Boxes], found: Sequence[Boxes], fallback: float, task: Task = "boxes"
+) -> float:
     """The confidence with the best F1, or `fallback` if no detection is right.
 
     F1 is a staircase that one box can tip, so this is the middle of the plateau around its smoothed peak.
     """
-    hits, misses, false_alarms = _judge(truths, found, 0)
+    hits, misses, false_alarms = _judge(*comparable(truths, found, task), 0)
     if not len(hits):
         return fallback
     weakest_hit, strongest_false = float(hits.scores.min()), float(false_alarms.scores.max(initial=0))

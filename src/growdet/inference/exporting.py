@@ -33,6 +33,7 @@ INTERFACE = {
     },
 }
 RESIZING = {
+    "square": "bilinear, to size by size",
     "letterbox": f"bilinear, to a long side of size; then pad evenly with {FILL[0]} up to a multiple of multiple",
     "stretch": "bilinear, to size * s by size / s, each rounded to a multiple of multiple (at least two), where "
     "s = (4/3) ** (k/2) and k is log(width / height) to base 4/3, rounded and held within -8 to 8",

@@ -23,7 +23,9 @@ class Prediction(Result):
 
     def draw(self) -> Image.Image:
         """A copy of the picture with the boxes on it."""
-        return draw_boxes(self.picture(), self.boxes, self.classes, tracks=self.tracks)
+        return draw_boxes(
+            self.picture(), self.boxes, self.classes, tracks=self.tracks, points=self.task == "landmarks"
+        )
 
     def to_supervision(self) -> Any:
         """As `supervision.Detections`, with the classes' names in `data["class_name"]`."""

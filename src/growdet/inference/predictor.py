@@ -91,6 +91,7 @@ def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:
         boxes=boxes[:limit],
         classes=engine.card.classes,
         capped=capped,
+        task=engine.card.task,
         **image.origin,
     )
 

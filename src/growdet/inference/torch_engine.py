@@ -14,7 +14,7 @@ from growdet.structures import Boxes, Pixels
 def fused(detector: Detector) -> Detector:
     """A copy for inference alone."""
     detector = copy.deepcopy(detector).requires_grad_(False)
-    detector.auxiliary = None
+    detector.auxiliary = detector.generator = None
     fuse(detector)
     return detector
 

@@ -13,9 +13,11 @@ import torch
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.views import InputRule, View
 from growdet.errors import DataError, ModelError
+from growdet.models import catalog
 from growdet.models.codebook import Code
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import codebook_of
+from growdet.models.starting import with_classes
 from growdet.progress import Progress, Watcher
 from growdet.structures import Affine, Target
 from growdet.training.cache import FeatureCache
@@ -24,6 +26,7 @@ from growdet.training.coding import Examples, gather
 CROP_CANVAS, CROP_SIDE = 224, 140  # a crop is shown at an object's usual size, with room around it
 IMAGES_AT_ONCE = 256
 MOST_NEGATIVES = 64  # per class; the latest are kept
+POINT_CALIBRATION, POINT_THRESHOLD = (20.0, -10.0), 0.3
 NEARLY_THE_SAME = 0.9  # cosine between two codes
 
 
@@ -94,7 +97,9 @@ def enrol(
     refuse_near_names(known, list(shown))
     new = [name for name in shown if name not in known]
     classes = [*known, *new]
-    codes = codebook.codes() + [Code.empty(len(codebook.whitenings()) - 1, enrolled=True)] * len(new)
+    codes = codebook.codes()[: len(known)] + [
+        Code.empty(len(codebook.whitenings()) - 1, enrolled=True)
+    ] * len(new)
 
     if supports:
         for examples in _examples(supports.with_classes(classes), rule, cache, watcher):
@@ -128,13 +133,26 @@ def enrol(
 
 def forget(model: Detector, names: Sequence[str]) -> Detector:
     """A copy of `model` without these classes."""
-    model = copy.deepcopy(model)
-    codebook, known = codebook_of(model), model.card.classes
+    model, known = copy.deepcopy(model), model.card.classes
     if unknown := [name for name in names if name not in known]:
         raise ModelError(f"the model has no class '{unknown[0]}': growdet info lists its classes")
-    kept = {name: code for name, code in zip(known, codebook.codes(), strict=True) if name not in names}
+    kept = [name for name in known if name not in names]
     if not kept:
-        raise ModelError("a model needs at least one class: enrol the new ones first")
-    codebook.set(codebook.whitenings(), list(kept.values()))
-    model.card = model.card.but(classes=list(kept)).after("forget", classes=list(names))
+        raise ModelError("a model needs at least one class: add the new ones first")
+    if model.card.backbone:
+        codebook = codebook_of(model)
+        codes = dict(zip(known, codebook.codes(), strict=True))
+        codebook.set(codebook.whitenings(), [codes[name] for name in kept])
+    model = with_classes(model, kept)
+    model.card = model.card.after("forget", classes=list(names))
     return model
+
+
+def for_landmarks(model: Detector) -> Detector:
+    """A grow-points with no landmark yet, which takes its whitening from a grow-s."""
+    points = catalog.build_named(catalog.POINTS, ["none"])
+    whitening = replace(codebook_of(model).whitenings()[-1], calibration=torch.tensor(POINT_CALIBRATION))
+    codebook_of(points).set([whitening], [Code.empty(0, enrolled=True)])
+    rule = replace(points.card.input, white_level=model.card.input.white_level)
+    points.card = points.card.but(classes=[], input=rule, threshold=POINT_THRESHOLD)
+    return points.eval()

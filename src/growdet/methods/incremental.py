@@ -1,20 +1,19 @@
 """LUCIR for detectors: new labels are learnt while the earlier model and a memory hold the old classes in place."""
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.data.dataset import Sample
 from growdet.errors import DataError
-from growdet.methods import pseudo
+from growdet.methods import lucir, pseudo
 from growdet.methods.supervised import Supervised
 from growdet.models.assigner import BatchBoxes
+from growdet.models.cosine import cosine_layers
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import LocatorHead
 from growdet.structures import Kind, Target
@@ -22,27 +21,20 @@ from growdet.training.loop import batch_norms
 from growdet.training.recipe import Feed, Recipe, interleaved
 
 LESS_FORGET = 2.0  # its weight with as many new classes as old ones
+MARGIN = 0.2  # a cosine near 0 is an even chance here, and the background lies near -0.5
 BACKGROUND_WEIGHT = 0.1  # of places outside old objects, in the less-forget loss
 MEMORY_SHARE = 0.2  # of the time, for getting the memory's images ready
-
-
-def adaptive_weight(base: float, old_classes: int, new_classes: int) -> float:
-    return base * math.sqrt(old_classes / new_classes)
-
-
-def less_forget(features: Tensor, earlier: Tensor, weights: Tensor) -> Tensor:
-    """The weighted mean of 1 - cosine, along dimension 1. `weights` has the other dimensions."""
-    return ((1 - F.cosine_similarity(features.float(), earlier.float())) * weights).sum() / weights.sum()
 
 
 class Past:
     """What `learn` keeps of before: the earlier model, and the images that its run remembered."""
 
     def __init__(self, earlier: Detector, memory: Sequence[Sample], recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self.memory = recipe, memory
         self.earlier = earlier.eval().requires_grad_(False)
         self.old = len(earlier.card.classes)
-        self.new = sum(count > 0 for count in recipe.dataset.box_counts().values())
+        self.taught = [count > 0 for count in recipe.dataset.box_counts().values()]
+        self.new = sum(self.taught)
         self.replay = recipe.feed(memory, MEMORY_SHARE, stream=3) if memory else None
         self.targets: dict[Sample, Target | None] = {}
         self.imprinted: Detector | None = None
@@ -51,8 +43,15 @@ class Past:
         if self.imprinted is None and isinstance(model.head, LocatorHead):
             self.imprinted = copy.deepcopy(model).eval()
             self.imprinted.get_buffer("head.codebook.enrolled")[self.old :] = True
-        if self.replay:  # the more there is to remember, the more often
-            feed = interleaved(feed, self.replay, 2 if self.old >= self.new else 3)
+        lesson = self.lesson(model, self.with_replay(feed), name)
+        lucir.hold_vectors(lesson.model, free=self.taught)
+        return lesson
+
+    def with_replay(self, feed: Feed) -> Feed:
+        """The more there is to remember, the more often."""
+        return interleaved(feed, self.replay, 2 if self.old >= self.new else 3) if self.replay else feed
+
+    def lesson(self, model: Detector, feed: Feed, name: str) -> "Incremental":
         return Incremental(model, feed, name, self)
 
     def complete(self, sample: Sample) -> Target | None:
@@ -104,11 +103,16 @@ class Incremental(Supervised):
         old = [Target(target.boxes[target.boxes.labels < past.old]) for target in targets]
         boxes = BatchBoxes.of(old, [Kind.OBJECT], batch.images.device)
         drift = [
-            less_forget(level, before, _weights(boxes, level, batch.images.shape[-1]))
+            lucir.less_forget(level, before, _weights(boxes, level, batch.images.shape[-1]))
             for level, before in zip(self.seen.levels, earlier, strict=True)
         ]
-        weight = adaptive_weight(LESS_FORGET, past.old, past.new)
-        return self.model.losses(self.seen, targets) | {"less-forget": weight * torch.stack(drift).mean()}
+        weight = lucir.adaptive_weight(LESS_FORGET, past.old, past.new)
+        losses = self.model.losses(self.seen, targets) | {"less-forget": weight * torch.stack(drift).mean()}
+        if cosine_layers(self.model):
+            with torch.autocast(batch.images.device.type, enabled=False):
+                found = self.model.head.at_objects(self.seen.outputs, old)
+            losses["ranking"] = lucir.ranking_loss(self.model, found, past.old, MARGIN)
+        return losses
 
 
 def _weights(boxes: BatchBoxes, level: Tensor, image_width: int) -> Tensor:

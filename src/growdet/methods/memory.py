@@ -150,7 +150,9 @@ def _shrunk(sample: Sample, rule: InputRule) -> tuple[tuple[int, int], Boxes, by
     image, content = read_image(sample.path, at_least=needed, white_level=rule.white_level), io.BytesIO()
     across, down = image.width / sample.width, image.height / sample.height
     right, bottom = min(x2 * across, image.width), min(y2 * down, image.height)
-    image.resize(size, box=(x1 * across, y1 * down, right, bottom)).save(content, "JPEG", quality=92)
+    image.resize(size, box=(x1 * across, y1 * down, right, bottom)).save(
+        content, "JPEG", quality=92, subsampling=0
+    )
     boxes = sample.boxes.moved(Affine(scale, scale, -x1 * scale, -y1 * scale)).clipped((0, 0, *size))
     return size, boxes[boxes.sizes.min(1) > 1], content.getvalue()
 

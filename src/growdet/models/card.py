@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from growdet.data.views import InputRule
 from growdet.errors import ModelError
+from growdet.structures import Task
 
 FORMAT_VERSION = 1
 KEY = "growdet"  # of the JSON in a file's metadata
@@ -19,6 +20,7 @@ class Card(BaseModel):
 
     format_version: int = FORMAT_VERSION
     architecture: str  # a model name
+    task: Task = "boxes"
     options: dict[str, int] = {}  # what else it takes to build the network
     backbone: str | None = None  # hub id and hash of a frozen backbone, which the file does not hold
     classes: list[str]
@@ -28,6 +30,9 @@ class Card(BaseModel):
 
     def but(self, **changes: Any) -> "Card":
         return self.model_copy(update=changes)
+
+    def with_options(self, **options: int) -> "Card":
+        return self.but(options=self.options | options)
 
     def after(self, verb: str, **facts: Any) -> "Card":
         return self.but(lineage=[*self.lineage, {"verb": verb, **facts}])

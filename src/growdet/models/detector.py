@@ -41,6 +41,7 @@ class Detector(nn.Module):
         self.backbone, self.neck, self.head = backbone, neck, head
         # A branch for training alone, called as (images, features, targets) -> named losses. Never saved.
         self.auxiliary: nn.Module | None = None
+        self.generator: nn.Module | None = None  # of class codes, for enrolment alone
 
     def see(self, images: Tensor, features: list[Tensor] | None = None) -> Pass:
         features = features or self.backbone(images)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -71,3 +72,18 @@ def best(scores: Tensor, above: Tensor | float, limit: Tensor | int) -> Tensor:
     """Indices of at most `limit` scores over `above`, best first."""
     passed = (scores > above).nonzero()[:, 0]
     return passed[scores[passed].argsort(descending=True)[:limit]]
+
+
+def peaks(
+    heights: Tensor, scores: Tensor, above: Tensor | float, limit: Tensor | int
+) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
+    """The best cells that are as high as their eight neighbours, in maps of (C, rows, columns).
+
+    Gives their classes, rows and columns, and (N, C) scores that are 0 for every other class.
+    """
+    classes, rows, columns = heights.shape
+    scores = (scores * (F.max_pool2d(heights[None], 3, 1, 1)[0] == heights)).flatten()
+    chosen = best(scores, above, limit)
+    labels = chosen // (rows * columns)
+    own = labels[:, None] == torch.arange(classes, device=labels.device)
+    return (labels, chosen // columns % rows, chosen % columns), scores[chosen][:, None] * own

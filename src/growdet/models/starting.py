@@ -8,7 +8,6 @@ from growdet.models import catalog, published
 from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.detector import Detector
 from growdet.models.file import load_detector
-from growdet.models.heads.yolo import YoloHead
 from growdet.models.locating import locate
 
 SCRATCH = "scratch"
@@ -35,17 +34,16 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
 
 
 def with_classes(model: Detector, classes: Sequence[str]) -> Detector:
-    """Only the class layers change, and a class whose name the model knows keeps its row of them."""
+    """Only the class layers change, and a class whose name the model knows keeps its rows of them."""
     before, model.card = model.card.classes, model.card.but(classes=list(classes))
-    if isinstance(model.head, YoloHead):
-        layers = catalog.build(model.card).get_submodule("head.class_layers")
+    if hasattr(model.head, "class_layers"):
+        head, old = catalog.build(model.card).head, model.head.state_dict()
         kept = [row for row, name in enumerate(classes) if name in before]
         rows = [before.index(classes[row]) for row in kept]
-        old = model.head.class_layers.state_dict()
-        for key, tensor in layers.state_dict().items():
-            if tensor.ndim:
-                tensor[kept] = old[key][rows]
+        for key, tensor in head.state_dict().items():
+            if tensor.ndim and key.startswith(("class_layers.", "exemplar_means")):
+                tensor.view(len(classes), -1)[kept] = old[key].cpu().reshape(len(before), -1)[rows]
             else:
                 tensor.copy_(old[key])
-        model.head.add_module("class_layers", layers)
+        model.head = head.train(model.training)
     return model

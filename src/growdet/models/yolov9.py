@@ -8,7 +8,7 @@ from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.blocks import AConv, ADown
 from growdet.models.card import Card
 from growdet.models.detector import Detector
-from growdet.models.heads.yolo import YoloHead
+from growdet.models.heads.yolo import COSINE, YoloHead
 from growdet.models.necks.gelan import GelanNeck, NeckShape, TopDown
 from growdet.models.pgi import Pgi, SecondBackbone
 
@@ -54,8 +54,8 @@ SIZES = {
 def build(card: Card) -> Detector:
     """The class towers' width goes on the card, since it must outlast a change of classes."""
     width = card.options.get("class_width")
-    if not card.classes or not (width is None or 0 < width <= 2048):
-        raise ModelError(f"a {card.architecture} needs at least one class and a class width from 1 to 2048")
+    if not (width is None or 0 < width <= 2048):
+        raise ModelError(f"a {card.architecture} needs a class width from 1 to 2048")
     backbone: Gelan | TwinGelan | TimmBackbone
     if size := SIZES.get(card.architecture):
         backbone, shape = (TwinGelan if size.twin else Gelan)(size.backbone), size.neck
@@ -63,7 +63,9 @@ def build(card: Card) -> Detector:
         backbone, shape = TimmBackbone(card.architecture.removeprefix(TIMM)), TIMM_NECK
     neck = GelanNeck(backbone.channels, shape)
     head = YoloHead(neck.channels, len(card.classes), width)
-    return Detector(card.but(options=card.options | {"class_width": head.class_width}), backbone, neck, head)
+    if card.options.get(COSINE):
+        head.make_cosine()
+    return Detector(card.with_options(class_width=head.class_width), backbone, neck, head)
 
 
 def build_pgi(model: Detector) -> Pgi:

@@ -1,10 +1,11 @@
 """Boxes, targets and results: the NumPy types that every layer passes around."""
 
-from growdet.structures.boxes import Boxes, Kind, Target
+from growdet.structures.boxes import LANDMARK_SHARE, Boxes, Kind, Target, Task
 from growdet.structures.geometry import Affine, Floats, Pixels, box_area, box_cover, box_iou
 from growdet.structures.results import Detection, Result
 
 __all__ = [
+    "LANDMARK_SHARE",
     "Affine",
     "Boxes",
     "Detection",
@@ -13,6 +14,7 @@ __all__ = [
     "Pixels",
     "Result",
     "Target",
+    "Task",
     "box_area",
     "box_cover",
     "box_iou",

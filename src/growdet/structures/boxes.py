@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from growdet.structures.geometry import Affine, Floats
+
+# All three are told in boxes. A class covers its image, and a landmark is the centre of a small box.
+Task = Literal["boxes", "classification", "landmarks"]
+LANDMARK_SHARE = 1 / 16  # the sides of a labelled landmark's box, as a share of its object's
 
 
 class Kind(IntEnum):
@@ -77,6 +81,10 @@ class Boxes:
     def sizes(self) -> Floats:
         """(N, 2) widths and heights."""
         return self.xyxy[:, 2:] - self.xyxy[:, :2]
+
+    @property
+    def centres(self) -> Floats:
+        return (self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2
 
     def moved(self, affine: Affine) -> "Boxes":
         return replace(self, xyxy=affine.map_boxes(self.xyxy).astype(np.float32))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from growdet.structures.boxes import Boxes
+from growdet.structures.boxes import Boxes, Task
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,11 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     track: int | None = None  # the same in every frame that shows this object
+
+    @property
+    def point(self) -> tuple[float, float]:
+        """The box's centre, which is where a landmark is."""
+        return (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,7 @@ class Result:
     frame: int | None = None  # its number in the video that `image` names, from 0
     seconds: float | None = None  # since that video's first frame
     tracks: Sequence[int] | None = None  # an id for each box
+    task: Task = "boxes"
 
     @property
     def name(self) -> str:
@@ -48,6 +54,7 @@ class Result:
         detections = [
             {"class": found.name, "score": round(found.score, 5), "box": [round(v, 2) for v in found.box]}
             | ({} if found.track is None else {"track": found.track})
+            | ({"point": [round(v, 2) for v in found.point]} if self.task == "landmarks" else {})
             for found in self
         ]
         line: dict[str, Any] = {"image": self.image, "width": self.width, "height": self.height}

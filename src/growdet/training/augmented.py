@@ -83,14 +83,17 @@ class AugmentedFeed:
     def _order(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([*self.seed, 0, epoch]).permutation(len(self.samples))
 
-    def __call__(self, step: int, progress: float) -> MixedBatch:
+    def leading(self, turn: int) -> list[Sample]:
+        count = self.recipe.views_a_step
+        places = (divmod(turn * count + row, len(self.samples)) for row in range(count))
+        return [self.samples[self.order(epoch)[position]] for epoch, position in places]
+
+    def __call__(self, step: int, progress: float) -> Batch:
         turn, count = self.recipe.run.turn(step), self.recipe.views_a_step
         rng = np.random.default_rng([*self.seed, 1, turn])
         strength = min(1.0, turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS)
         views, partners = [], {}
-        for row in range(count):
-            epoch, position = divmod(turn * count + row, len(self.samples))
-            sample = self.samples[self.order(epoch)[position]]
+        for row, sample in enumerate(self.leading(turn)):
             if progress >= MOSAIC_UNTIL:
                 views.append(self.composer.single(sample, rng))
                 continue
@@ -107,9 +110,11 @@ class AugmentedFeed:
 
 
 class AugmentedRecipe(Recipe):
+    usual_batch = 8  # on a CPU; other devices take twice as many
+
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.untrained = not model.card.lineage
-        self.views_a_step = settings.batch or (8 if run.device.kind == "cpu" else 16)
+        self.views_a_step = settings.batch or self.usual_batch * (1 if run.device.kind == "cpu" else 2)
         super().__init__(model, dataset, settings, run)
         for norm in batch_norms(model):
             norm.momentum = NORM_MOMENTUM
@@ -149,7 +154,7 @@ class AugmentedRecipe(Recipe):
         for _ in range(2):
             began = time.monotonic()
             with torch.no_grad(), self.run.device.autocast():
-                self.model.eval()(images)[0].points.logits.cpu()
+                self.model.eval().see(images).levels[-1].cpu()
             times.append(time.monotonic() - began)
         return 4 * min(times) / len(images)
 
@@ -160,12 +165,19 @@ class AugmentedRecipe(Recipe):
         )
 
     def may_mirror(self, sample: Sample) -> bool:
-        """An image that is not fully labelled may hold any class."""
+        """An image that is not fully labelled may hold any class. A mirror would swap left and right landmarks."""
+        if self.model.card.task == "landmarks":
+            return False
         if sample.target is None or sample.target.known is not None:
             return not self.handed
         return set(self.handed).isdisjoint(sample.boxes.labels.tolist())
 
     def start(self, share: float) -> Feed:
+        if isinstance(self.model.head, YoloHead):
+            self._ready_yolo()
+        return self.feed(self.dataset.labelled, share, stream=0)
+
+    def _ready_yolo(self) -> None:
         if self.untrained:
             self._expect_the_averages(self.model.head)
         if self.settings.pgi:
@@ -174,7 +186,6 @@ class AugmentedRecipe(Recipe):
                 self.model.auxiliary = pgi = build_pgi(self.model)
             self._expect_the_averages(pgi.head)
             self.run.device.place(pgi)
-        return self.feed(self.dataset.labelled, share, stream=0)
 
     def _expect_the_averages(self, head: torch.nn.Module) -> None:
         assert isinstance(head, YoloHead)
@@ -190,12 +201,15 @@ class AugmentedRecipe(Recipe):
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         return AugmentedFeed(self, samples, stream)
 
+    def steps(self, usual_epochs: int) -> float:
+        epochs = self.settings.epochs or (math.inf if self.run.deadline else usual_epochs)
+        return float(np.ceil(epochs * len(self.dataset.labelled) / self.views_a_step))
+
     def schedule(self, until: float) -> Schedule:
-        count, epochs = len(self.dataset.labelled), self.settings.epochs
-        if epochs is None and self.run.deadline is None:
-            # Small sets need more epochs than large ones, though fewer views in all.
-            epochs = max(30, round((1500 if self.untrained else 750) / math.sqrt(count)))
-        steps = math.ceil(epochs * count / self.views_a_step) if epochs else math.inf
+        # Small sets need more epochs than large ones, though fewer views in all.
+        steps = self.steps(
+            max(30, round((1500 if self.untrained else 750) / len(self.dataset.labelled) ** 0.5))
+        )
         scratch = self.untrained and not isinstance(self.model.backbone, TimmBackbone)
         return Schedule(SCRATCH_RATE if scratch else PRETRAINED_RATE, steps, until)
 
@@ -205,4 +219,4 @@ class AugmentedRecipe(Recipe):
 
     def class_map(self, model: Detector, view: View) -> Tensor:
         with torch.no_grad(), self.run.device.autocast():
-            return model.see(self.load_readable([view]).images).levels[1].float()
+            return model.see(self.load_readable([view]).images).levels[:2][-1].float()

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+LARGEST_KERNEL = 2**20  # values; on a CPU, orthogonalising a larger one costs as much as the step itself
+
 
 def _orthogonalise(matrices: Tensor) -> Tensor:
     """Five Newton-Schulz steps on (B, rows, columns), with Muon's published coefficients."""
@@ -36,7 +38,7 @@ class Optimiser:
         shapes: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
         self.others: list[nn.Parameter] = []
         for parameter in self.parameters:
-            is_kernel = parameter.ndim == 4 and len(parameter) >= 16
+            is_kernel = parameter.ndim == 4 and len(parameter) >= 16 and parameter.numel() <= LARGEST_KERNEL
             (shapes[parameter.shape] if is_kernel else self.others).append(parameter)
         self.kernels = list(shapes.values())  # those of one shape are stepped as one batch
         self.momenta = [

@@ -3,7 +3,8 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,6 +54,7 @@ class Recipe(ABC):
     """Making one settles the model's input rule. `share` is always a part of the time that is left."""
 
     trains_backbone = True
+    seconds_a_memory = 0.02  # to choose and store one image of it
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.model, self.dataset, self.settings, self.run = model, dataset, settings, run
@@ -122,6 +124,16 @@ class Recipe(ABC):
             return self.load(views)
         except DataError:
             return self.load([view if self.can_read(view) else View(view.size, ()) for view in views])
+
+    def plain_batches(self, samples: Sequence[Sample]) -> Iterator[Batch]:
+        """The images as prediction sees them. Of tiles, only those that show an object."""
+        by_size = defaultdict(list)
+        for view in (view for sample in samples for view in self.rule.views(sample)):
+            if not self.rule.tile or len(view.target().boxes.objects):
+                by_size[view.size].append(view)
+        for size, views in by_size.items():
+            for start in range(0, len(views), count := self.batch_size(size)):
+                yield self.load_readable(views[start : start + count])
 
     def detect(self, model: Detector, sample: Sample, conf: float, limit: int = MAX_DETECTIONS) -> Boxes:
         """What `predict` would find, by way of any cache. `model` must be in evaluation mode."""

@@ -2,14 +2,15 @@
 
 from growdet.data.dataset import Dataset
 from growdet.models.detector import Detector
-from growdet.models.heads.yolo import YoloHead
 from growdet.training.augmented import AugmentedRecipe
 from growdet.training.cached import CachedRecipe
+from growdet.training.classifying import ClassifyingRecipe
 from growdet.training.recipe import Recipe
 from growdet.training.run import Run
 from growdet.training.settings import Settings
 
 
 def recipe_for(model: Detector, dataset: Dataset, settings: Settings, run: Run) -> Recipe:
-    recipe = AugmentedRecipe if isinstance(model.head, YoloHead) else CachedRecipe
-    return recipe(model, dataset, settings, run)
+    if model.card.task == "classification":
+        return ClassifyingRecipe(model, dataset, settings, run)
+    return (CachedRecipe if model.card.backbone else AugmentedRecipe)(model, dataset, settings, run)

@@ -26,15 +26,24 @@ class Settings(BaseModel):
     imgsz: int | None = Field(None, ge=32, le=2048)
     batch: int | None = Field(None, gt=0, le=4096)
     memory: int = Field(20, ge=0)
+    memory_total: int | None = Field(None, ge=0)
+    landmarks: bool = False
     pgi: bool = True
     seed: int = Field(0, ge=0, lt=2**32)
+
+    def exemplars(self, classes: int) -> int:
+        """How many images a class may keep in the memory."""
+        return self.memory if self.memory_total is None else self.memory_total // classes
 
     @classmethod
     def checked(cls, **fields: object) -> "Settings":
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            faults = (f"--{fault['loc'][0]}: {fault['msg'].lower()}" for fault in error.errors())
+            faults = (
+                f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg'].lower()}"
+                for fault in error.errors()
+            )
             raise GrowdetError("; ".join(faults)) from error
 
     @classmethod

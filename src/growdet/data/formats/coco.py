@@ -11,7 +11,7 @@ from typing import Any
 from growdet.data.dataset import Problem, Sample
 from growdet.data.formats.locating import IMAGE_FOLDERS, LABEL_FOLDERS, ImageIndex, child, children
 from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json
-from growdet.data.formats.source import WHOLE, Entry, Row, Source, class_name, split_role
+from growdet.data.formats.source import WHOLE, Entry, Row, Source, class_name, landmark_rows, split_role
 from growdet.structures import Boxes, Kind
 
 SPLITS_KEY = "growdet_splits"  # growdet writes every split to one file, and lists each one's image ids here
@@ -67,6 +67,9 @@ class Coco(Source):
 
     def category_ids(self, split: str) -> dict[str, int]:
         file = self.files[split]
+        if self.landmarks:
+            every = dict.fromkeys(name for each in self._landmarks(file).values() for name in each)
+            return dict(zip(every, count(1)))
         names = self._categories(file)
         with expecting("categories with whole-number ids", file):
             parents = {
@@ -131,11 +134,25 @@ class Coco(Source):
                     raise FileFault(file, f"two categories have the id {key}", "give each its own id")
             return names
 
+    def _landmarks(self, file: Path) -> dict[str, list[str]]:
+        """The names of each category's keypoints. Categories that share a name share the landmark."""
+        with expecting("each category's keypoints to be a list of names", file):
+            names = {
+                str(_identifier(category["id"])): [
+                    class_name(name) for name in category.get("keypoints") or []
+                ]
+                for category in self._document(file)["categories"]
+            }
+        if not any(names.values()):
+            raise FileFault(file, "has no category with keypoints", "list their names under 'keypoints'")
+        return names
+
     def _used_names(self, file: Path) -> set[str]:
         return {row[0] for rows in self._rows(file, []).values() for row in rows}
 
     def _rows(self, file: Path, problems: list[Problem]) -> dict[str, list[Row]]:
         names = self._categories(file)
+        landmarks = self._landmarks(file) if self.landmarks else {}
         rows: dict[str, list[Row]] = defaultdict(list)
         for position, found in enumerate(self._document(file)["annotations"], 1):
             with noting(problems), expecting(f"annotation {position} to have an image_id and a bbox", file):
@@ -144,9 +161,16 @@ class Coco(Source):
                     message = f"annotation {position} has the unlisted category_id {found['category_id']}"
                     raise FileFault(file, message, "add it to 'categories'")
                 x, y, width, height = map(float, found["bbox"])
-                rows[str(_identifier(found["image_id"]))].append(
-                    (name, x, y, x + width, y + height, _kind(found), None)
-                )
+                row: Row = name, x, y, x + width, y + height, _kind(found), None
+                own = rows[str(_identifier(found["image_id"]))]
+                if not self.landmarks:
+                    own.append(row)
+                    continue
+                with expecting(f"annotation {position} to have x, y and visibility for each keypoint", file):
+                    points = landmarks[str(_identifier(found["category_id"]))]
+                    own += landmark_rows(
+                        row, points, [*map(float, found.get("keypoints") or [0] * 3 * len(points))], 3
+                    )
         return rows
 
     def _index(self, split: str) -> ImageIndex:

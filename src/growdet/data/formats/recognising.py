@@ -28,7 +28,7 @@ _FORMATS = "YOLO, COCO, VOC, CVAT XML or LabelMe labels, a folder per class, or 
 _MAX_WRAPPERS = 4  # folders that hold nothing but the next one, as zips often do
 
 
-def open_source(path: PathLike, images: PathLike | None = None) -> Source:
+def open_source(path: PathLike, images: PathLike | None = None, landmarks: bool = False) -> Source:
     place = _absolute(path)
     folder = None if images is None else _absolute(images)
     if not exists(place):
@@ -37,7 +37,10 @@ def open_source(path: PathLike, images: PathLike | None = None) -> Source:
         raise DataError(f"--images {images} is not a folder")
     if place.is_file() and place.suffix.lower() == ".zip":
         place = unpack(place)
-    return _from_folder(place, folder) if place.is_dir() else _from_file(place, folder)
+    source = _from_folder(place, folder) if place.is_dir() else _from_file(place, folder)
+    if landmarks:
+        source.read_landmarks()
+    return source
 
 
 def _absolute(path: PathLike) -> Path:

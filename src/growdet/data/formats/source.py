@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from growdet.data.dataset import Problem
+from growdet.errors import DataError
+from growdet.structures import LANDMARK_SHARE, Kind
 
 Row = tuple[str, float, float, float, float, int, int | None]  # class name, x1, y1, x2, y2, Kind, line
 CLASS_LIST = "classes.txt"
@@ -39,6 +41,7 @@ class Source(ABC):
 
     format: str
     splits: list[str]
+    landmarks = False  # its rows are keypoints in place of objects
 
     @abstractmethod
     def images(self, split: str) -> list[Path]:
@@ -55,6 +58,13 @@ class Source(ABC):
     def category_ids(self, split: str) -> dict[str, int]:
         return {}
 
+    def read_landmarks(self) -> None:
+        if self.format not in ("coco", "yolo"):
+            raise DataError(
+                f"landmarks are read from COCO or YOLO keypoints, and this data set is {self.format}"
+            )
+        self.landmarks = True
+
 
 class SplitFolders(Source):
     """A folder for each split, each a data set of its own."""
@@ -63,6 +73,10 @@ class SplitFolders(Source):
         self.parts = parts
         self.splits = list(parts)
         self.format = parts[self.splits[0]].format
+
+    def read_landmarks(self) -> None:
+        for part in self.parts.values():
+            part.read_landmarks()
 
     def _part(self, split: str) -> tuple[Source, str]:
         return self.parts[split], self.parts[split].splits[0]
@@ -85,6 +99,21 @@ def bounds(points: Sequence[tuple[float, float]]) -> tuple[float, float, float, 
     xs, ys = zip(*points, strict=True)
     flaw = 0 * (sum(xs) + sum(ys))  # NaN if any value is, which min and max would hide
     return min(xs) + flaw, min(ys), max(xs), max(ys)
+
+
+def landmark_rows(parent: Row, names: Sequence[str], values: Sequence[float], each: int) -> Iterator[Row]:
+    """A small box around each keypoint. `values` holds `each` for every name: x, y and perhaps visibility.
+
+    A point that is not labelled may be anywhere on its object, so the object becomes a region to ignore for it.
+    """
+    _, x1, y1, x2, y2, kind, line = parent
+    across, down = (x2 - x1) * LANDMARK_SHARE / 2, (y2 - y1) * LANDMARK_SHARE / 2
+    for name, start in zip(names, range(0, len(values), each), strict=True):
+        x, y, *visibility = values[start : start + each]
+        if (visibility[0] if visibility else max(x, y)) > 0:
+            yield name, x - across, y - down, x + across, y + down, kind, line
+        else:
+            yield name, x1, y1, x2, y2, Kind.CROWD, line
 
 
 def not_a_box(file: Path, shape: str, line: int | None = None) -> Problem:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from math import isfinite
 from pathlib import Path
+from typing import NamedTuple
 
 from growdet.data.dataset import Problem
 from growdet.data.formats.locating import (
@@ -28,7 +29,7 @@ from growdet.data.formats.parsing import (
     read_lines,
     read_text,
 )
-from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds, split_role
+from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds, landmark_rows, split_role
 from growdet.data.images import find_images, walk_files
 from growdet.errors import DataError
 from growdet.structures import Boxes, Kind
@@ -44,6 +45,14 @@ _ROW_REMEDY = "write rows as 0 0.5 0.5 0.2 0.4"
 _LARGEST_SHARE = 2.0  # a box may overhang the image; past this, the values are not shares at all
 
 
+class Pose(NamedTuple):
+    """What follows the box in a row of keypoints."""
+
+    points: int = 0
+    values: int = 0  # for each point
+    names: Mapping[str, Sequence[str]] = {}  # of the points, by class id
+
+
 class Yolo(Source):
     format = "yolo"
 
@@ -53,18 +62,32 @@ class Yolo(Source):
         roots: Sequence[Path],
         names: Sequence[str] = (),
         *,
-        keypoints: int = 0,
+        pose: Pose | None = None,
         images: Path | None = None,
     ) -> None:
         """`parts` gives each split's folders and list files, which are looked for under `roots`."""
         self.parts, self.roots, self.names = parts, roots, names
-        self.keypoints = keypoints  # how many values follow the box in a pose row
+        self.pose = pose or Pose()
+        self.keypoints = self.pose.points * self.pose.values  # how many values follow the box in a pose row
         self.image_root = images
         self._names_by_id = {str(number): name for number, name in enumerate(names)}
         self.splits = list(parts)
 
     def classes(self, split: str) -> Sequence[str]:
+        if self.landmarks:
+            return list(dict.fromkeys(point for name in self.names for point in self._points(name)))
         return self.names
+
+    def read_landmarks(self) -> None:
+        if self.pose.values not in (2, 3) or not self.names:
+            raise DataError(
+                "landmarks need names and kpt_shape, as [points, 2] or [points, 3], in the data set's YAML"
+            )
+        super().read_landmarks()
+
+    def _points(self, name: str) -> Sequence[str]:
+        given = self.pose.names.get(str(self.names.index(name))) or self.pose.names.get(name)
+        return given or [f"{name} point {number}" for number in range(self.pose.points)]
 
     def images(self, split: str) -> list[Path]:
         return list(dict.fromkeys(image for part in self.parts[split] for image, _ in self._pairs(part, [])))
@@ -150,7 +173,14 @@ class Yolo(Source):
                     fields = _without_commas(fields)
                 name = self._names_by_id.get(fields[0]) or self._name(fields[0])
                 x1, y1, x2, y2 = self._box(fields)
-                rows.append((name, x1, y1, x2, y2, kinds.get(row, 0) if kinds else 0, line))
+                found: Row = name, x1, y1, x2, y2, kinds.get(row, 0) if kinds else 0, line
+                if self.landmarks:
+                    values = fields[5:] if len(fields) == 5 + self.keypoints else ["0"] * self.keypoints
+                    rows += landmark_rows(
+                        found, self._points(name), list(map(float, values)), self.pose.values
+                    )
+                else:
+                    rows.append(found)
             except _BadRow as fault:
                 problems.append(Problem("bad_label", file, fault.args[0], fault.args[1], line, fatal=True))
         if commas:

@@ -7,8 +7,8 @@ from typing import Any
 
 from growdet.data.formats.locating import IMAGE_FOLDERS, child, children, exists, image_folder_for, places
 from growdet.data.formats.parsing import FileFault, expecting, peek, read_lines, read_yaml
-from growdet.data.formats.source import WHOLE, split_role
-from growdet.data.formats.yolo import MAX_CLASSES, NAME_FILES, OTHER_SPLITS, Yolo
+from growdet.data.formats.source import WHOLE, class_name, split_role
+from growdet.data.formats.yolo import MAX_CLASSES, NAME_FILES, OTHER_SPLITS, Pose, Yolo
 from growdet.errors import DataError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -34,7 +34,7 @@ def from_yaml(file: Path, images: Path | None) -> Yolo:
     if (names and count != len(names)) or not 0 <= count <= MAX_CLASSES:
         raise FileFault(file, f"nc is {count} but there are {len(names)} names", "correct or remove nc")
     names = names or [str(number) for number in range(count)]
-    return Yolo(parts, roots, names, keypoints=_keypoints(settings, file), images=images)
+    return Yolo(parts, roots, names, pose=_pose(settings, file), images=images)
 
 
 def from_darknet(file: Path, images: Path | None) -> Yolo:
@@ -66,15 +66,15 @@ def from_place(place: Path, images: Path | None) -> Yolo:
     ):
         nearby.append(nearby[-1].parent)
     names: list[str] = []
-    keypoints = 0
+    pose = None
     for near in nearby:
         if file := find_yaml(near):
             settings = _settings(file)
-            names, keypoints = _yaml_names(settings, file), _keypoints(settings, file)
+            names, pose = _yaml_names(settings, file), _pose(settings, file)
         if names := names or _listed_names([near, near / "labels"]):
             break
     texts = {split: [str(path) for path in paths] for split, paths in parts.items()}
-    return Yolo(texts, [folder], names, keypoints=keypoints, images=images)
+    return Yolo(texts, [folder], names, pose=pose, images=images)
 
 
 def find_yaml(folder: Path) -> Path | None:
@@ -136,7 +136,14 @@ def _distinct(names: list[str], file: Path) -> list[str]:
     return names
 
 
-def _keypoints(settings: dict[str, Any], file: Path) -> int:
+def _pose(settings: dict[str, Any], file: Path) -> Pose:
     with expecting("kpt_shape to be [points, values]", file):
-        points, values = settings.get("kpt_shape") or (0, 0)
-        return int(points) * int(values)
+        points, values = map(int, settings.get("kpt_shape") or (0, 0))
+        if not 0 <= points <= MAX_CLASSES:
+            raise ValueError(f"it has {points} points")
+    given = settings.get("kpt_names")
+    lists = given.items() if isinstance(given, dict) else ()
+    with expecting("kpt_names to list names", file):
+        return Pose(
+            points, values, {key: [*map(class_name, each)] for key, each in lists if len(each) == points}
+        )

@@ -16,7 +16,17 @@ class Candidates(NamedTuple):
     scores: Tensor  # (N, C) from 0 to 1
 
 
+class AtObjects(NamedTuple):
+    """What one class layer reads where the labelled objects are."""
+
+    features: Tensor  # (P, width)
+    labels: Tensor  # (P,)
+    usual: Tensor  # (width,) the mean of all that it reads
+
+
 class Head(nn.Module, ABC):
+    """One whose classes are learnt by gradient keeps them in `class_layers`, with each tensor's rows by class."""
+
     nms_iou = 0.7
 
     @abstractmethod
@@ -32,3 +42,7 @@ class Head(nn.Module, ABC):
         self, outputs: Any, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
     ) -> list[Candidates]:
         """Candidates per image. Work may be saved on those under `conf` or past the best `limit`."""
+
+    def at_objects(self, outputs: Any, targets: Sequence[Target]) -> list[AtObjects]:
+        """For each class layer that is a cosine one, or can become one."""
+        return []

@@ -13,6 +13,7 @@ from growdet.models.blocks import Conv
 from growdet.models.codebook import Codebook, describe
 from growdet.models.detector import Detector
 from growdet.models.heads import Candidates, Head
+from growdet.models.heads.matcher import MatcherHead
 from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
 from growdet.models.ops import best, pairwise_iou, suppress
 from growdet.structures import Target
@@ -105,7 +106,7 @@ class LocatorHead(Head):
 
 
 def codebook_of(model: Detector) -> Codebook:
-    if not isinstance(model.head, LocatorHead):
+    if not isinstance(model.head, LocatorHead | MatcherHead):
         raise ModelError(
             f"a {model.card.architecture} has no class codes: enrol into a grow-s and distil that with "
             "train --teacher, or train the class in with growdet learn"

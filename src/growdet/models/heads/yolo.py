@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from growdet.models.blocks import Conv
-from growdet.models.heads import Candidates, Head
-from growdet.models.heads.points import BINS, PointOutputs, point_loss
+from growdet.models.cosine import CosineLayer
+from growdet.models.heads import AtObjects, Candidates, Head
+from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
 from growdet.models.ops import best
 from growdet.structures import Target
 
 STRIDES = 8, 16, 32
+COSINE = "cosine"  # the card's option that says that the class layers are cosine ones
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ class YoloHead(Head):
             nn.init.ones_(sides.get_parameter("bias"))
             nn.init.constant_(scores.get_parameter("bias"), math.log(5 / classes / (640 / stride) ** 2))
 
+    def make_cosine(self) -> None:
+        """Swap in cosine layers whose logits have the signs of the linear ones'. Their scales are left to set."""
+        for index, linear in enumerate(self.class_layers):
+            weight, bias = linear.get_parameter("weight").flatten(1), linear.get_parameter("bias")
+            layer = CosineLayer(self.class_width, len(bias), lift=self.class_width**0.5 / 2)
+            layer.vectors.data = torch.cat([weight, bias[:, None] / layer.lift], 1).detach()
+            self.class_layers[index] = layer.to(bias.device)
+
     @torch.no_grad()
     def expect(self, density: Tensor, reach: float) -> None:
         """Start an untrained head at the data's averages, which would take it hundreds of steps to learn.
@@ -63,6 +73,16 @@ class YoloHead(Head):
     def loss(self, outputs: YoloOutputs, targets: Sequence[Target]) -> dict[str, Tensor]:
         points = outputs.points
         return point_loss(points, targets, points.assign(targets), points.logits.shape[-1])
+
+    def at_objects(self, outputs: YoloOutputs, targets: Sequence[Target]) -> list[AtObjects]:
+        positives, found, start = outputs.points.assign(targets), [], 0
+        for level in outputs.embeddings:
+            cells = flatten_levels([level])
+            own = positives.located & (positives.point >= start) & (positives.point < start + cells.shape[1])
+            features = cells[positives.image[own], positives.point[own] - start]
+            found.append(AtObjects(features, positives.labels[own], cells.detach().mean((0, 1))))
+            start += cells.shape[1]
+        return found
 
     def decode(
         self, outputs: YoloOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
