@@ -30,7 +30,8 @@ from growdet.methods import lucir
 from growdet.methods.incremental_classifier import ClassifierPast, IncrementalClassifier
 from growdet.methods.memory import Memory
 from growdet.models.backbones.dino import DinoV2
-from growdet.models.codebook import Codebook, describe
+from growdet.models.codebook import Codebook
+from growdet.models.descriptors import describe
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.resnets import by_nearest_mean

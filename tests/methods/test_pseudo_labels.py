@@ -71,3 +71,13 @@ def test_holding_out_never_takes_a_class_away(seed, tmp_path):
     rest, held = hold_out(dataset, seed)
     assert 0 < len(held) <= 3 and len(rest.samples) + len(held) == 12
     assert all(rest.box_counts()[name] for name, count in dataset.box_counts().items() if count)
+
+
+def test_looks_agree_on_one_label_and_a_mirror_cannot_rename_it():
+    plain = Boxes.of([[0, 0, 10, 10], [50, 0, 60, 10]], [0, 2], [0.6, 0.3])
+    mirror = Boxes.of([[0, 0, 10, 12]], 1, 0.6)
+    found = pseudo.agreed([plain, mirror, mirror], [False, True, True])
+    assert found.labels.tolist() == [0, 2] and found.scores.tolist() == pytest.approx([0.6, 0.1])
+    np.testing.assert_allclose(found.xyxy, [[0, 0, 10, 34 / 3], [50, 0, 60, 10]], atol=1e-4)
+    assert len(pseudo.agreed([Boxes.of(), Boxes.of()], [False, True])) == 0
+    assert pseudo.agreed([Boxes.of(), mirror], [False, True]).scores.tolist() == pytest.approx([0.3])

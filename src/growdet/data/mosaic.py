@@ -9,7 +9,6 @@ import numpy as np
 from growdet.data.augment import collage, zoomed
 from growdet.data.dataset import Sample
 from growdet.data.views import InputRule, Piece, Size, View
-from growdet.structures import Affine
 
 COLLAGE_SHRINK = 0.35  # the mean logarithm by which `collage` shrinks its images
 
@@ -44,8 +43,6 @@ class Composer:
 
     def _safe(self, view: View) -> View:
         def safe(piece: Piece) -> Piece:
-            if piece.affine.scale_x > 0 or self.may_mirror(piece.sample):
-                return piece
-            return replace(piece, affine=piece.affine.then(Affine(-1, 1, piece.window[0] + piece.window[2])))
+            return piece if piece.affine.scale_x > 0 or self.may_mirror(piece.sample) else piece.mirrored()
 
         return replace(view, pieces=tuple(map(safe, view.pieces)))

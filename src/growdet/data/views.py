@@ -46,6 +46,10 @@ class Piece:
     affine: Affine  # from the image to the view
     window: Window  # the view's pixels that it fills
 
+    def mirrored(self) -> "Piece":
+        """Within its window."""
+        return replace(self, affine=self.affine.then(Affine(-1, 1, self.window[0] + self.window[2])))
+
     def place(self, boxes: Boxes) -> tuple[Boxes, np.ndarray]:
         """The image's `boxes` in the view, and the share of each that is in sight."""
         moved = boxes.moved(self.affine)
@@ -83,6 +87,9 @@ class View:
             for sample, affine, window in placed
         ]
         return cls(size, tuple(p for p in pieces if p.window[2] > p.window[0] and p.window[3] > p.window[1]))
+
+    def mirrored(self) -> "View":
+        return replace(self, pieces=tuple(piece.mirrored() for piece in self.pieces))
 
     def render(self, load: Loader) -> Pixels:
         canvas = Image.new("RGB", self.size, FILL)

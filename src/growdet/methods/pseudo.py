@@ -10,6 +10,7 @@ from growdet.structures import Boxes, Floats, Kind, Target, box_iou
 RELIABLE_SHARE = 0.6  # of the objects expected
 LEAST_LOW, LEAST_HIGH, USUAL_HIGH = 0.1, 0.3, 0.6
 SAME_OBJECT_IOU = 0.6
+MIRRORED_VOTE = 0.35  # on an object's class; together such looks cannot turn a clear left into a right
 FAINT = 0.4  # times a model's threshold; a fainter detection is background
 
 
@@ -45,6 +46,25 @@ class Thresholds:
 def one_label_each(found: Boxes) -> Boxes:
     """Drop the lesser names of an object. `found` is best first."""
     return found[np.triu(box_iou(found.xyxy, found.xyxy), 1).max(0, initial=0) <= SAME_OBJECT_IOU]
+
+
+def agreed(looks: Sequence[Boxes], mirrored: Sequence[bool]) -> Boxes:
+    """One label for each object that several looks at an image found: their mean score, box and vote."""
+    every = Boxes.join(looks)
+    order = np.argsort(-every.scores, kind="stable")
+    look = np.repeat(np.arange(len(looks)), [len(each) for each in looks])[order]
+    every = every[order]
+    objects = one_label_each(every)
+    if not len(objects):
+        return objects
+    support = (box_iou(objects.xyxy, every.xyxy) > SAME_OBJECT_IOU) * every.scores  # (objects, detections)
+    best = np.stack([np.argmax(support * (look == index), axis=1) for index in range(len(looks))], 1)
+    scores = np.take_along_axis(support, best, 1) * (look[best] == np.arange(len(looks)))  # (objects, looks)
+    corners = (scores[..., None] * every.xyxy[best]).sum(1) / scores.sum(1, keepdims=True).clip(1e-9)
+    labels = every.labels[best]
+    votes = (labels[:, :, None] == labels[:, None]) * (scores * np.where(mirrored, MIRRORED_VOTE, 1))[:, None]
+    chosen = labels[np.arange(len(labels)), votes.sum(2).argmax(1)]
+    return Boxes.of(corners, chosen, scores.mean(1))[np.argsort(-scores.mean(1), kind="stable")]
 
 
 def soft_labels(found: Boxes, threshold: float) -> Boxes:

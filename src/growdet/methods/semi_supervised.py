@@ -22,13 +22,15 @@ from growdet.methods.teacher_student import TeacherStudent
 from growdet.models.card import LEAST_CONFIDENCE
 from growdet.models.detector import Detector
 from growdet.structures import Affine, Kind, Target
-from growdet.training.loop import Loop, Method
+from growdet.training.loop import Loop, Method, averaged_tensors
 from growdet.training.recipe import Feed, Recipe, interleaved
 from growdet.training.run import CHECKPOINTS, Run
 
 ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
-ALONE_UNTIL, JUDGED_FROM = 0.35, 0.86  # shares of the time for training
-ENCODING_SHARE = 0.35  # of the time that is left after the labels alone
+ALONE_UNTIL, JUDGED_FROM = 0.3, 0.86  # shares of the time for training
+ENCODING_SHARE = 0.5  # of the time that is left after the labels alone
+UNTIMED_POOL = 2.0  # with no deadline, times the work of training on the labels
+KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from the pool
 HELD_SHARE, MOST_JUDGED = 0.2, 100
 LEAST_IMAGES = 3  # to hold one out
 FINISH_PACE, FINISH_LENGTH = 0.3, 0.15
@@ -91,13 +93,14 @@ class PooledRun:
         run.save(alone, ALONE_FILE)
         before = self._judge(alone, "labels alone")
 
-        share = ENCODING_SHARE * run.share_until(run.by(part)) if run.deadline else 1.0
-        samples = draw_pool(pool, recipe.pool_size(share), run)
+        share = ENCODING_SHARE * run.share_until(run.by(part)) if run.deadline else UNTIMED_POOL
+        samples: Sequence[Sample] = []
+        drawn = draw_pool(pool, recipe.pool_size(share), run)
         pooled, after, pictures = alone, 0.0, []
         try:
+            samples, unlabelled = recipe.pool_feed(drawn, share) if drawn else ([], labelled)
             if not samples:
                 raise TrainingError("none of the pool's images can be used")
-            unlabelled = recipe.feed(samples, share, stream=1)
 
             def with_pool(model: Detector, feed: Feed, name: str, burn_in: bool) -> TeacherStudent:
                 lesson = self.objective(copy.deepcopy(model), feed, name)
@@ -105,6 +108,8 @@ class PooledRun:
 
             method = with_pool(alone, labelled, "with the pool", burn_in=True)
             pooled = self._train(method, part * (JUDGED_FROM if self.held else 0.98))
+            if not recipe.trains_backbone:
+                _blend(pooled, alone)
             run.save(pooled, POOLED_FILE)
             after, pictures = self._judge(pooled, "with the pool"), _pictures(method.labels, pooled)
         except TrainingError as error:
@@ -153,6 +158,12 @@ class PooledRun:
         self.run.say(verdict)
         table = [["", "AP"], ["Labels alone", f"{100 * before:.1f}"], ["With the pool", f"{100 * after:.1f}"]]
         return Section("Unlabelled images", verdict, table, pictures)
+
+
+def _blend(pooled: Detector, alone: Detector) -> None:
+    """The two err differently, and a point between them is better than either."""
+    for mixed, earlier in zip(averaged_tensors(pooled), averaged_tensors(alone), strict=True):
+        mixed.lerp_(earlier, KEPT_SHARE)
 
 
 def _pictures(labels: dict[Sample, Target], model: Detector) -> list[tuple[Image.Image, str]]:

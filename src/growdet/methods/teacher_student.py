@@ -1,4 +1,4 @@
-"""Efficient Teacher: the averaged model labels the pool as prediction sees it, and the student learns other views."""
+"""Efficient Teacher: the averaged model labels the pool, and the student learns those labels beside the true ones."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from growdet.data.dataset import Sample
+from growdet.errors import DataError
 from growdet.methods import pseudo
 from growdet.methods.domain import DomainClassifier
 from growdet.methods.supervised import Supervised
@@ -22,6 +23,7 @@ from growdet.training.run import Run
 BURN_IN, DOMAIN_WEIGHT = 0.1, 0.1  # share of the phase in which the pool feeds only the domain classifier
 LEAST_EPOCH_STEPS = 40
 PASSES_AN_EPOCH = 3  # over the pool, so that labelling it takes a small part of the time
+LAST_LABELLING = 0.7  # share of the phase after which new labels would come too late to pay for themselves
 
 
 @contextmanager
@@ -51,7 +53,9 @@ class TeacherStudent(Method):
             lesson.average,
         )
         per_step = recipe.batch_size((recipe.rule.size, recipe.rule.size)) * recipe.run.team.size
-        self.epoch_steps = max(LEAST_EPOCH_STEPS, PASSES_AN_EPOCH * math.ceil(len(pool) / per_step))
+        self.epoch_steps = max(
+            LEAST_EPOCH_STEPS, PASSES_AN_EPOCH * math.ceil(len(pool) * len(recipe.looks) / per_step)
+        )
         self.thresholds = pseudo.Thresholds.by_rank([], np.zeros(len(self.model.card.classes)))
         self.labels: dict[Sample, Target] = {}
         self.labelled_at = -self.epoch_steps  # the step
@@ -70,7 +74,8 @@ class TeacherStudent(Method):
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         burning_in = len(self.domain) and progress < BURN_IN
-        if not burning_in and step >= self.labelled_at + self.epoch_steps:
+        due = step >= self.labelled_at + self.epoch_steps and (progress < LAST_LABELLING or not self.labels)
+        if due and not burning_in:
             with torch.autocast(self.recipe.run.device.kind, enabled=False):
                 self._relabel()
             self.labelled_at = step
@@ -84,14 +89,28 @@ class TeacherStudent(Method):
             return losses | {"domain": DOMAIN_WEIGHT * self.domain[0](self.lesson.seen.levels, seen.levels)}
         return losses | {"pool": torch.stack(list(terms.values())).sum()}
 
-    def _relabel(self) -> None:
-        """Counts are compared on whole images, before any mosaic, so they need no correction for it."""
-        recipe, dataset = self.recipe, self.recipe.dataset
-        seen, found = recipe.detect_all(self.average, self.pool, pseudo.LEAST_LOW, stage=None)
-        found = [pseudo.one_label_each(boxes) for boxes in found]
-        expected = np.array(list(dataset.box_counts().values())) * len(seen) / len(dataset.labelled)
+    def _ask(self, sample: Sample) -> Boxes:
+        recipe = self.recipe
+        found = [
+            recipe.detect(self.average, sample, pseudo.LEAST_LOW / 2, look=look) for look in recipe.looks
+        ]
+        return pseudo.agreed(found, [look.mirrored for look in recipe.looks])
+
+    def sort_out(self, found: Sequence[Boxes]) -> list[Boxes]:
+        """The teacher's detections as labels. Counts are compared on whole images, so mosaics cannot skew them."""
+        dataset = self.recipe.dataset
+        expected = np.array(list(dataset.box_counts().values())) * len(found) / len(dataset.labelled)
         self.thresholds = pseudo.Thresholds.by_rank(found, expected)
-        self.labels = {s: Target(self.thresholds.assign(boxes)) for s, boxes in zip(seen, found, strict=True)}
+        return [self.thresholds.assign(boxes) for boxes in found]
+
+    def _relabel(self) -> None:
+        recipe, found = self.recipe, {}
+        for sample in self.pool:
+            try:
+                found[sample] = self._ask(sample)
+            except DataError as error:
+                recipe.run.warn(f"skipped: {error}")
+        self.labels = dict(zip(found, map(Target, self.sort_out(list(found.values()))), strict=True))
         sure = [replace(s, target=target) for s, target in self.labels.items() if len(target.boxes.objects)]
         if not sure:
             recipe.run.warn("the teacher is sure of nothing in the pool: is it like the labelled images?")

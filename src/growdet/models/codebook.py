@@ -1,62 +1,20 @@
 """What a box shows. A class is a code: a unit vector, compared by cosine with the box's whitened features."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+import zlib
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from growdet.models.backbones.dino import PATCH, WIDTH
+from growdet.models.descriptors import DESCRIPTOR, Whitening, whiten
 
-APPEARANCE = 3 * WIDTH  # a descriptor's first values; the rest say how the box's sides differ
-DESCRIPTOR = APPEARANCE + 2 * WIDTH
-RANK = 192  # directions that a whitening treats one by one
 RUNNER_UP = 0.1  # factor on the score of a label that loses its box
 HEAD_START = 1.0  # in logits, for an enrolled class over a trained one, which is often its broader kind
-
-
-def describe(patches: Tensor, boxes: Tensor) -> Tensor:
-    """(3 * WIDTH, h, w) features and (K, 4) boxes in pixels -> (K, DESCRIPTOR).
-
-    The appearance is a Gaussian-weighted mean of the patches. That cannot tell a left arrow from a right
-    one, so the middle block's left-to-right and top-to-bottom slopes follow it.
-    """
-    weights = []
-    for axis in (0, 1):
-        low, high = boxes[:, axis, None] / PATCH, boxes[:, axis + 2, None] / PATCH
-        cells = torch.arange(patches.shape[2 - axis], device=boxes.device) + 0.5
-        offset = (cells - (low + high) / 2) / ((high - low) / 4).clamp(min=0.35)
-        bell = (-offset.square() / 2).softmax(1)
-        weights.append((bell, bell * (offset - (bell * offset).sum(1, keepdim=True))))
-    (across, across_slope), (down, down_slope) = weights
-    table = patches.permute(1, 2, 0).flatten(0, 1).float()
-
-    def pooled(rows: Tensor, columns: Tensor, values: Tensor) -> Tensor:
-        return (rows[:, :, None] * columns[:, None]).flatten(1) @ values
-
-    middle = table[:, WIDTH : 2 * WIDTH]
-    return torch.cat(
-        [pooled(down, across, table), pooled(down, across_slope, middle), pooled(down_slope, across, middle)],
-        1,
-    )
-
-
-@dataclass(frozen=True)
-class Whitening:
-    """Shrinks the directions in which the examples of one class differ. It never changes once made."""
-
-    centre: Tensor  # (D,)
-    emphasis: Tensor  # (D,) weight of each value
-    basis: Tensor  # (RANK, D) float16, orthonormal rows
-    shrink: Tensor  # (RANK,) the share removed along each row
-    calibration: Tensor  # (2,) scale and bias from a cosine to a logit
-
-    def __call__(self, descriptors: Tensor) -> Tensor:
-        """(K, D) -> unit vectors."""
-        centred, basis = (descriptors - self.centre) * self.emphasis, self.basis.float()
-        return F.normalize(centred - (centred @ basis.T * self.shrink) @ basis, dim=-1)
+MOST_EXEMPLARS = 32  # per enrolled class
+MOST_CONTRASTED = 1_500  # exemplars of all classes, in fitting their contrast
+CONTRAST_LAYOUT, CONTRAST_SCALE = 2.0, 15.0
 
 
 def _coarse(unit: Tensor, steps: int) -> Tensor:
@@ -69,6 +27,24 @@ def reliability(counts: Tensor) -> Tensor:
     return (counts / (counts + 1.5)).sqrt()
 
 
+def _no_descriptors() -> Tensor:
+    return torch.zeros(0, DESCRIPTOR, dtype=torch.float16)
+
+
+def _fingerprint(descriptor: Tensor) -> int:
+    """A sort key that is as good as random, and does not depend on the order in which examples came."""
+    return zlib.crc32(descriptor.numpy().tobytes())
+
+
+def _table(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The rows of all `parts`, and the number of the part that each came from."""
+    return torch.cat(parts), torch.arange(len(parts)).repeat_interleave(torch.tensor([len(p) for p in parts]))
+
+
+def _parts(table: Tensor, owners: Tensor, count: int) -> tuple[Tensor, ...]:
+    return table.cpu().half().view(-1, DESCRIPTOR).split(owners.long().bincount(minlength=count).tolist())
+
+
 @dataclass(frozen=True)
 class Code:
     """One class. The raw mean and count are kept so that examples can be added later."""
@@ -79,12 +55,11 @@ class Code:
     enrolled: bool
     negatives: Tensor  # (M, D) float16 descriptors of things that are not this class
     prior: float = 0.0  # in logits: how much commoner it is than the other trained classes
+    exemplars: Tensor = field(default_factory=_no_descriptors)  # float16; some examples of an enrolled class
 
     @classmethod
     def empty(cls, whitening: int, enrolled: bool) -> "Code":
-        return cls(
-            torch.zeros(DESCRIPTOR), 0, whitening, enrolled, torch.zeros(0, DESCRIPTOR, dtype=torch.float16)
-        )
+        return cls(torch.zeros(DESCRIPTOR), 0, whitening, enrolled, _no_descriptors())
 
     def with_examples(self, descriptors: Tensor, count: int | None = None) -> "Code":
         """`count` is the number of objects, if each has several descriptors."""
@@ -95,8 +70,72 @@ class Code:
         mean = (total / (self.count + count)).float()
         return replace(self, mean=mean, count=self.count + count)
 
+    def with_exemplars(self, descriptors: Tensor) -> "Code":
+        if not (self.enrolled and len(descriptors)):
+            return self
+        kept = sorted([*self.exemplars, *descriptors.half()], key=_fingerprint)[:MOST_EXEMPLARS]
+        return replace(self, exemplars=torch.stack(kept))
 
-class Codebook(nn.Module):
+
+class Tables(nn.Module):
+    """Its annotated names are buffers, which take the sizes that a file has. One that the file lacks stays empty."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clear()
+
+    def clear(self) -> None:
+        for name in type(self).__annotations__:
+            self.register_buffer(name, torch.zeros(0))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            stored = state.setdefault(prefix + name, torch.zeros(0))
+            setattr(self, name, torch.empty_like(stored, device=buffer.device))
+        super()._load_from_state_dict(state, prefix, *others)
+
+
+class Contrast(Tables):
+    """Tells enrolled classes apart. Under a whitening that was made for other things, they may all look alike.
+
+    It is a second whitening, fitted to their exemplars. It follows from the set of classes, in any order.
+    """
+
+    centre: Tensor
+    emphasis: Tensor
+    basis: Tensor
+    shrink: Tensor
+    calibration: Tensor
+    vectors: Tensor  # (C, D)
+    scales: Tensor  # (C,) from a cosine to a logit; 0 for a class that takes no part
+
+    def fit(self, first: Whitening, codes: list[Code]) -> None:
+        """It will see descriptors after the whitening `first`. With under two enrolled classes it is empty."""
+        members = [label for label, code in enumerate(codes) if len(code.exemplars)]
+        if len(members) < 2:
+            self.clear()
+            return
+        members.sort(key=lambda label: _fingerprint(codes[label].exemplars[0]))
+        exemplars, owners = _table([codes[label].exemplars for label in members])
+        units, counts = first(exemplars.float()), owners.bincount()
+        fitted = torch.arange(len(owners)) - (counts.cumsum(0) - counts)[owners] <= MOST_CONTRASTED // len(
+            members
+        )
+        second = whiten(units[fitted], owners[fitted], CONTRAST_LAYOUT)
+        for part in fields(Whitening):
+            setattr(self, part.name, getattr(second, part.name))
+        means = torch.zeros(len(members), DESCRIPTOR).index_add_(0, owners, units) / counts[:, None]
+        self.vectors, self.scales = torch.zeros(len(codes), DESCRIPTOR).half(), torch.zeros(len(codes))
+        self.vectors[members] = _coarse(second(means), 2**11).half()
+        self.scales[members] = CONTRAST_SCALE / reliability(counts)
+
+    def forward(self, units: Tensor) -> Tensor:
+        """(K, D) -> (K, C) logits."""
+        second = Whitening(*(getattr(self, part.name) for part in fields(Whitening)))
+        return _coarse(second(units), 2**12) @ self.vectors.float().T * self.scales
+
+
+class Codebook(Tables):
     """Whitenings and codes, as flat tables. Nothing in it learns by gradient."""
 
     centre: Tensor
@@ -113,37 +152,35 @@ class Codebook(nn.Module):
     negatives: Tensor  # (M, D)
     negative_of: Tensor  # (M,) class
     negative_vectors: Tensor
+    exemplars: Tensor  # (E, D)
+    exemplar_of: Tensor  # (E,) class
 
     def __init__(self) -> None:
         super().__init__()
-        for name in type(self).__annotations__:
-            self.register_buffer(name, torch.zeros(0))
-
-    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *others: Any) -> None:
-        for name, buffer in self.named_buffers():  # the tables take the stored sizes
-            setattr(self, name, torch.empty_like(state.get(prefix + name, buffer), device=buffer.device))
-        super()._load_from_state_dict(state, prefix, *others)
+        self.contrast = Contrast()
 
     def whitenings(self) -> list[Whitening]:
-        tables = [getattr(self, field.name) for field in fields(Whitening)]
+        tables = [getattr(self, part.name) for part in fields(Whitening)]
         return [Whitening(*(table[index] for table in tables)) for index in range(len(self.centre))]
 
     def codes(self) -> list[Code]:
-        rows = zip(
+        count = len(self.counts)
+        columns = (
             self.means.cpu(),
             self.counts.tolist(),
             self.whitening_of.tolist(),
             self.enrolled.tolist(),
-            strict=True,
+            _parts(self.negatives, self.negative_of, count),
+            self.priors.tolist(),
+            _parts(self.exemplars, self.exemplar_of, count),
         )
-        negatives, owners, priors = self.negatives.cpu(), self.negative_of.cpu(), self.priors.tolist()
-        return [Code(*row, negatives[owners == label], priors[label]) for label, row in enumerate(rows)]
+        return [Code(*row) for row in zip(*columns, strict=True)]
 
     def set(self, whitenings: list[Whitening], codes: list[Code]) -> None:
         """Replace the contents. Each vector is computed alone, so it does not depend on the other classes."""
         device = self.means.device
-        for field in fields(Whitening):
-            setattr(self, field.name, torch.stack([getattr(each, field.name).cpu() for each in whitenings]))
+        for part in fields(Whitening):
+            setattr(self, part.name, torch.stack([getattr(each, part.name).cpu() for each in whitenings]))
         whitenings = self.whitenings()
         self.means = torch.stack([code.mean for code in codes])
         self.counts = torch.tensor([code.count for code in codes])
@@ -153,10 +190,10 @@ class Codebook(nn.Module):
         self.vectors = _coarse(
             torch.stack([whitenings[code.whitening](code.mean) for code in codes]), 2**11
         ).half()
-        self.negatives = torch.cat([code.negatives for code in codes])
-        self.negative_of = torch.arange(len(codes)).repeat_interleave(
-            torch.tensor([len(c.negatives) for c in codes])
-        )
+        self.negatives, self.negative_of = _table([code.negatives for code in codes])
+        codes = [code if code.enrolled else replace(code, exemplars=_no_descriptors()) for code in codes]
+        self.exemplars, self.exemplar_of = _table([code.exemplars for code in codes])
+        self.contrast.fit(whitenings[0], codes)
         opposed = [
             whitenings[code.whitening](code.negatives.float()) for code in codes if len(code.negatives)
         ]
@@ -165,18 +202,35 @@ class Codebook(nn.Module):
 
     def logits(self, descriptors: Tensor) -> Tensor:
         """(K, D) -> (K, C) raw scores. Each column depends on its own class alone."""
-        logits = torch.zeros_like(descriptors[:, :1] * self.counts)
-        for index, whitening in enumerate(self.whitenings()):
-            unit, (scale, bias) = _coarse(whitening(descriptors), 2**12), whitening.calibration
+        return self._scores([whitening(descriptors) for whitening in self.whitenings()])[0]
+
+    def _scores(self, units: list[Tensor]) -> tuple[Tensor, Tensor | float]:
+        """Raw scores from each whitening's unit vectors, and how much negatives have taken from them."""
+        logits, taken = torch.zeros_like(units[0][:, :1] * self.counts), 0.0
+        for index, (scale, bias) in enumerate(self.calibration):
+            unit, its_own = _coarse(units[index], 2**12), self.whitening_of == index
             own = unit @ self.vectors.float().T / reliability(self.counts.clamp(min=1)) * scale + bias
-            if len(self.negative_of):
+            logits = torch.where(its_own, own, logits)
+            if len(
+                self.negative_of
+            ):  # the nearest negative takes the background's place, once it is likelier
                 alike = unit @ self.negative_vectors.float().T / reliability(torch.ones(())) * scale + bias
                 rival = torch.zeros_like(own).scatter_reduce(
                     1, self.negative_of.expand_as(alike), alike, "amax"
                 )
-                own = own - rival  # the nearest negative takes the background's place, once it is likelier
-            logits = torch.where(self.whitening_of == index, own, logits)
-        return logits.masked_fill(self.counts == 0, -1e4)
+                taken = taken + rival * its_own
+        return (logits - taken).masked_fill(self.counts == 0, -1e4), taken
+
+    def shares(self, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+        """(K, D) -> (K, C) raw scores, and each class's share of a box among all classes and the background."""
+        units = [whitening(descriptors) for whitening in self.whitenings()]
+        logits, taken = self._scores(units)
+        shares = F.pad(logits + HEAD_START * self.enrolled, (0, 1)).softmax(1)[:, :-1]
+        if len(self.contrast.scales):  # what its classes have won between them, it deals out again
+            members = self.contrast.scales > 0
+            dealt = (self.contrast(units[0]) - taken).masked_fill(~members, -1e4).softmax(1)
+            shares = torch.where(members, dealt * (shares * members).sum(1, keepdim=True), shares)
+        return logits, shares
 
     def forward(self, descriptors: Tensor) -> Tensor:
         """(K, D) -> (K, C) probabilities, with one label a box.
@@ -185,11 +239,9 @@ class Codebook(nn.Module):
         share it with all classes, and change a trained class's score only by taking the box from it. Priors
         count only among trained classes, or a common one would swallow its enrolled kinds.
         """
-        logits = self.logits(descriptors)
-        everyone = F.pad(logits + HEAD_START * self.enrolled, (0, 1))
-        trained = F.pad((logits + self.priors).masked_fill(self.enrolled, -1e4), (0, 1))
-        shares = torch.where(self.enrolled, everyone.softmax(1)[:, :-1], trained.softmax(1)[:, :-1])
-        first, first_trained = (each[:, :-1].argmax(1, keepdim=True) for each in (everyone, trained))
+        logits, everyone = self.shares(descriptors)
+        trained = F.pad((logits + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[:, :-1]
+        first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
         labels = torch.arange(len(self.counts), device=logits.device)
         winner = torch.where(self.enrolled[first], first, first_trained) == labels
-        return torch.where(winner, shares, shares * RUNNER_UP)
+        return torch.where(self.enrolled, everyone, trained) * torch.where(winner, 1.0, RUNNER_UP)

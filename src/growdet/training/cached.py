@@ -23,8 +23,8 @@ from growdet.models.locating import MODEL_FILE
 from growdet.training.cache import DISK_BYTES, FeatureCache
 from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
 from growdet.training.loop import Schedule
-from growdet.training.recipe import Batch, Feed, Recipe
-from growdet.training.run import Run
+from growdet.training.recipe import PLAIN, Batch, Feed, Look, Recipe
+from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
 from growdet.training.sizing import choose_tile, image_side, small_object_side
 
@@ -73,6 +73,9 @@ class CachedFeed:
 
 class CachedRecipe(Recipe):
     trains_backbone = False
+    # A frozen backbone makes the same mistakes on every pass, and other ones at another size. The mean of several
+    # looks is what makes the teacher better than its student.
+    looks = PLAIN, Look(1.2, True), Look(0.72, True)
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))
@@ -125,10 +128,34 @@ class CachedRecipe(Recipe):
     def schedule(self, until: float) -> Schedule:
         return Schedule(RATE, self.steps(), until)
 
+    def _looks_at(self, sample: Sample) -> list[View]:
+        return [view for look in self.looks for view in look.views(sample, self.rule)]
+
     def pool_size(self, share: float) -> int:
-        sample = self.dataset.labelled[0]
-        each = sum(passes(view.size) for view in self.rule.views(sample)) + 1  # and one varied view
-        return max(1, int(self._affordable(share) / each))
+        views = self._looks_at(self.dataset.labelled[0])
+        passes_on_disk = 0.6 * DISK_BYTES / BYTES_PER_PIXEL / CROP**2
+        return max(
+            1, int(min(self._affordable(share), passes_on_disk) / sum(passes(view.size) for view in views))
+        )
+
+    def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
+        """The student learns on the teacher's views, so none is encoded for it alone."""
+        until = self.run.until(min(0.8, share * 1.15))
+
+        def encode() -> list[int]:
+            ready = []
+            for position, sample in enumerate(pool):
+                self.run.advance("reading the pool", position / len(pool))
+                if all(map(self.can_read, self._looks_at(sample))):
+                    ready.append(position)
+                if ready and time.monotonic() > until:
+                    break
+            return ready
+
+        ready = [pool[position] for position in self.run.decide("ready", encode, f"{CHECKPOINTS}/pool.json")]
+        return ready, CachedFeed(
+            self, [view for sample in ready for view in self._looks_at(sample)], stream=1
+        )
 
     def start(self, share: float) -> Feed:
         try:

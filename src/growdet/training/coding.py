@@ -12,25 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.data.views import View
-from growdet.models.codebook import (
-    APPEARANCE,
-    DESCRIPTOR,
-    RANK,
-    Code,
-    Codebook,
-    Whitening,
-    describe,
-    reliability,
-)
+from growdet.models.codebook import Code, Codebook, reliability
+from growdet.models.descriptors import DESCRIPTOR, Whitening, describe, whiten
 from growdet.training.cache import FeatureCache
 
 MOST_EXAMPLES = 12_000  # held at once, over all classes
 MOST_FITTED = 3_000  # used in each trial of the cross-validation
-SHRINKAGE = 0.15
 LAYOUT_WEIGHTS = (0.5, 1.5)
 FOLDS = 4
 NEW_WHITENING_COST = 1.25  # scores compare best within one whitening, so a new one must be clearly better
-DEFAULT_CALIBRATION = (20.0, -3.0)  # for data with too few images to hold one out
 
 
 @dataclass(frozen=True)
@@ -52,7 +42,7 @@ class Examples:
     def added_to(self, codes: Sequence[Code]) -> list[Code]:
         groups = (self[self.labels == label] for label in range(len(codes)))
         return [
-            code.with_examples(own.descriptors, len(own.objects.unique()))
+            code.with_examples(own.descriptors, len(own.objects.unique())).with_exemplars(own.descriptors)
             for code, own in zip(codes, groups, strict=True)
         ]
 
@@ -149,31 +139,6 @@ def _balanced_loss(logits: Tensor, labels: Tensor) -> float:
     return float(F.cross_entropy(logits, labels, reduction="none") @ weights / weights.sum().clamp(min=1))
 
 
-def _class_means(values: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    counts = labels.bincount(minlength=classes)
-    sums = values.new_zeros(classes, values.shape[1]).index_add_(0, labels, values)
-    return sums / counts.clamp(min=1)[:, None], counts
-
-
-def _whiten(examples: Examples, layout: float) -> Whitening:
-    """Whiten by the pooled within-class covariance: its RANK main directions, and one variance for the rest."""
-    emphasis = torch.where(torch.arange(DESCRIPTOR) < APPEARANCE, 1.0, layout)
-    means, counts = _class_means(examples.descriptors, examples.labels, int(examples.labels.max()) + 1)
-    spread = (examples.descriptors - means[examples.labels]) * emphasis / len(examples) ** 0.5
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        _, singular, directions = torch.svd_lowrank(spread, q=min(RANK, len(examples)), niter=1)
-    variances, total = singular.square(), spread.square().sum()
-    floor = (total - variances.sum()).clamp(min=0) / (DESCRIPTOR - len(variances))
-    prior = SHRINKAGE / (1 - SHRINKAGE) * total / DESCRIPTOR + 1e-6
-    shrink = 1 - ((floor + prior) / (variances + prior)).clamp(max=1).sqrt()
-    # One unseen class at the origin stands for everything else. Without it, a lone class would be the centre.
-    centre = means.sum(0) / ((counts > 0).sum() + 1)
-    missing = RANK - len(variances)
-    basis = F.pad(directions.T, (0, 0, 0, missing)).half()
-    return Whitening(centre, emphasis, basis, F.pad(shrink, (0, missing)), torch.tensor(DEFAULT_CALIBRATION))
-
-
 def _held_out_cosines(examples: Examples, classes: int, layout: float) -> tuple[Tensor, Tensor]:
     """Cosines (M, C) of examples to codes made from other images, and their labels. -1 where there is no code."""
     cosines, labels = [torch.zeros(0, classes)], [examples.labels[:0]]
@@ -182,7 +147,7 @@ def _held_out_cosines(examples: Examples, classes: int, layout: float) -> tuple[
         held, rest = examples[folds == fold], examples[folds != fold]
         if not len(rest):
             continue
-        whitening = _whiten(rest, layout)
+        whitening = whiten(rest.descriptors, rest.labels, layout)
         codes = rest.added_to([Code.empty(0, False)] * classes)
         counts = torch.tensor([code.count for code in codes])
         held = held[counts[held.labels] > 0]
@@ -209,6 +174,8 @@ def fit_whitening(examples: Examples, classes: int) -> Whitening:
     }
     fits = {layout: _calibrate(*trial) for layout, trial in trials.items() if len(trial[1])}
     if not fits:
-        return _whiten(examples, LAYOUT_WEIGHTS[0])
+        return whiten(examples.descriptors, examples.labels, LAYOUT_WEIGHTS[0])
     layout = min(fits, key=lambda weight: fits[weight][2])
-    return replace(_whiten(examples, layout), calibration=torch.tensor(fits[layout][:2]))
+    return replace(
+        whiten(examples.descriptors, examples.labels, layout), calibration=torch.tensor(fits[layout][:2])
+    )

@@ -83,14 +83,18 @@ def _statistics(model: nn.Module) -> list[Tensor]:
     return [buffer for norm in batch_norms(model) for buffer in norm.buffers() if buffer.is_floating_point()]
 
 
+def averaged_tensors(model: nn.Module) -> list[Tensor]:
+    return [*model.parameters(), *_statistics(model)]
+
+
 class Loop:
     def __init__(self, method: Method, schedule: Schedule, run: Run) -> None:
         self.method, self.schedule, self.run = method, schedule, run
         self.path = run.folder / CHECKPOINTS / f"{method.name.replace(' ', '-')}.safetensors"
         self.optimiser = Optimiser(method.parameters(), schedule.decay, PRECISIONS[run.device.precision])
         self.statistics = _statistics(method.model)
-        self.followed = [*method.model.parameters(), *self.statistics]
-        self.averages = [*method.average.parameters(), *_statistics(method.average)]
+        self.followed = averaged_tensors(method.model)
+        self.averages = averaged_tensors(method.average)
         self.step, self.progress, self.bad_steps = 0, 0.0, 0
         self.recent: dict[str, list[float]] = defaultdict(list)
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -22,6 +23,18 @@ from growdet.training.run import Run
 from growdet.training.settings import Settings
 
 LEAST_SEEN = 8  # views that are scored even when the time is up, since fewer would say nothing
+
+
+class Look(NamedTuple):
+    zoom: float
+    mirrored: bool
+
+    def views(self, sample: Sample, rule: InputRule) -> list[View]:
+        views = replace(rule, size=round(rule.size * self.zoom)).views(sample)
+        return [view.mirrored() for view in views] if self.mirrored else views
+
+
+PLAIN = Look(1.0, False)  # as prediction sees it
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,8 @@ class Recipe(ABC):
     """Making one settles the model's input rule. `share` is always a part of the time that is left."""
 
     trains_backbone = True
+    # How a teacher looks at an image: at so many times the input size, and perhaps in a mirror.
+    looks: tuple[Look, ...] = (PLAIN,)
     seconds_a_memory = 0.02  # to choose and store one image of it
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
@@ -89,6 +104,10 @@ class Recipe(ABC):
     @abstractmethod
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         """A feed of other images, which may spend `share` on getting ready. Each `stream` has its own draws."""
+
+    def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
+        """The unlabelled images that could be got ready in `share`, and a feed of them."""
+        return pool, self.feed(pool, share, stream=1)
 
     @abstractmethod
     def schedule(self, until: float) -> Schedule:
@@ -135,10 +154,12 @@ class Recipe(ABC):
             for start in range(0, len(views), count := self.batch_size(size)):
                 yield self.load_readable(views[start : start + count])
 
-    def detect(self, model: Detector, sample: Sample, conf: float, limit: int = MAX_DETECTIONS) -> Boxes:
+    def detect(
+        self, model: Detector, sample: Sample, conf: float, limit: int = MAX_DETECTIONS, look: Look = PLAIN
+    ) -> Boxes:
         """What `predict` would find, by way of any cache. `model` must be in evaluation mode."""
         rule, found = model.card.input, []
-        for view in rule.views(sample):
+        for view in look.views(sample, rule):
             batch = self.load([view])
             with self.run.device.autocast():
                 boxes = model.detect(batch.images, conf, limit, batch.features)[0].to_boxes()

@@ -13,7 +13,8 @@ from growdet.api.workspace.marks import Mark
 from growdet.api.workspace.origin import CONFIDENCE
 from growdet.api.workspace.sights import Sight, typical
 from growdet.methods.enrolment import MOST_NEGATIVES
-from growdet.models.codebook import DESCRIPTOR, Code
+from growdet.models.codebook import Code
+from growdet.models.descriptors import DESCRIPTOR
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import codebook_of
 

@@ -17,7 +17,7 @@ from growdet.errors import ModelError
 from growdet.inference.tiling import join_tiles
 from growdet.inference.torch_engine import fused
 from growdet.methods import selection
-from growdet.models.codebook import DESCRIPTOR, describe
+from growdet.models.descriptors import DESCRIPTOR, describe
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import read_tensors, write_tensors

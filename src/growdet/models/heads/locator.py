@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from growdet.errors import ModelError
 from growdet.models.blocks import Conv
-from growdet.models.codebook import Codebook, describe
+from growdet.models.codebook import Codebook
+from growdet.models.descriptors import describe
 from growdet.models.detector import Detector
 from growdet.models.heads import Candidates, Head
 from growdet.models.heads.matcher import MatcherHead

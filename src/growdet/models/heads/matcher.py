@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.models.backbones.dino import PATCH
-from growdet.models.codebook import Codebook, describe
+from growdet.models.codebook import Codebook
+from growdet.models.descriptors import describe
 from growdet.models.heads import Candidates, Head
 from growdet.models.ops import peaks
 from growdet.structures import Target
@@ -34,12 +35,12 @@ class MatcherHead(Head):
         cells, candidates = centres.flatten(1).T, []
         for image in range(len(outputs)):
             descriptors = describe(outputs[image], torch.cat([cells - PATCH / 2, cells + PATCH / 2], 1))
-            logits = self.codebook.logits(descriptors).T.reshape(-1, *outputs.shape[2:])
+            _, shares = self.codebook.shares(descriptors)
+            shares = shares.T.reshape(-1, *outputs.shape[2:])
             # A patch's neighbours match a little too, which places the point within it.
-            weights = (logits - logits.amax((1, 2), keepdim=True)).exp()[:, None] + 1e-12
+            weights = shares[:, None] + 1e-12
             places = F.avg_pool2d(weights * centres, 3, 1, 1) / F.avg_pool2d(weights, 3, 1, 1)
-            shares = F.pad(logits.permute(1, 2, 0), (0, 1)).softmax(2)[..., :-1].permute(2, 0, 1)
-            (label, row, column), scores = peaks(logits, shares, conf, limit)
+            (label, row, column), scores = peaks(shares, shares, conf, limit)
             points = places.permute(0, 2, 3, 1)[label, row, column]
             candidates.append(Candidates(torch.cat([points - PATCH / 2, points + PATCH / 2], 1), scores))
         return candidates
