@@ -5,16 +5,21 @@
 The voc07 and coco80 rows first train a locator from scratch on the other classes.
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import growdet
+from benchmarks.build_base import COCO_NAME_OF
 from benchmarks.common import Ledger, Row, benchmark_parser, header
 from benchmarks.scoring import Scorer
 from benchmarks.sets import TASKS, alone, showing
 from growdet.data.reading import read_dataset
+from growdet.methods.enrolment import enrol, pick_shots
+from growdet.progress import SILENT
+from growdet.training.cache import FeatureCache
 
 DRAWS, MINUTES = 5, 10
 VOC_NOVEL = ["bird", "bus", "cow", "motorbike", "sofa"]  # split 1
@@ -29,15 +34,33 @@ def protocol(name: str, data: Path, folder: Path, minutes: float, seed: int) -> 
     novel, training, scored = PROTOCOLS[name]
     whole = read_dataset(data / name, split=training)
     known = alone(showing(whole, [each for each in whole.classes if each not in novel]), folder / "known")
-    model = growdet.train(
-        known, start="scratch", out=folder / "run", minutes=minutes, seed=seed, memory=0, resume=True
-    )
+    if not (folder / "run/report.html").exists():
+        growdet.train(
+            known, start="scratch", out=folder / "run", minutes=minutes, seed=seed, memory=0, resume=True
+        )
+    model = growdet.load(folder / "run")
     score, row = Scorer(model, read_dataset(data / name, purpose="eval", split=scored, classes=novel)), {}
+    examples, cache = whole.with_classes(novel), FeatureCache(model.detector, model.device)
+
+    def enrolled(shots: int, draw: int, groups: list[list[str]]) -> growdet.Model:
+        detector = model.detector
+        for group in groups:
+            detector = enrol(
+                detector, pick_shots(examples.with_classes(group), shots, seed + draw), None, cache, SILENT
+            )
+        return growdet.Model(detector)
+
+    def mean(title: str, scorer: Scorer, shots: int, groups: list[list[str]]) -> Row:
+        draws = [scorer(enrolled(shots, draw, groups)) for draw in range(DRAWS)]
+        return {f"{key} {title}": float(np.mean([draw[key] for draw in draws])) for key in draws[0]}
+
     for shots in 1, 5, 10:
-        options = {"split": training, "classes": novel, "shots": shots}
-        draws = [score(model.enroll(data / name, seed=seed + draw, **options)) for draw in range(DRAWS)]
-        row |= {f"{key} at {shots}": float(np.mean([draw[key] for draw in draws])) for key in draws[0]}
-    return row
+        row |= mean(f"at {shots}", score, shots, [novel])
+    if name == "voc07":
+        return row | mean("at 5, one class at a time", score, 5, [[each] for each in novel])
+    voc = read_dataset(data / "voc07", split="test")
+    voc = replace(voc, classes=[COCO_NAME_OF.get(each, each) for each in voc.classes])
+    return row | mean("on VOC at 5", Scorer(model, voc), 5, [novel])
 
 
 def into_base(name: str, data: Path) -> Row:
