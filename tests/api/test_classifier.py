@@ -59,6 +59,10 @@ def test_it_learns_new_classes_within_a_fixed_memory(first, discs, cli, tmp_path
     assert changed == {key, "head.exemplar_means"}
 
 
+def test_other_classes_images_are_left_out(first):
+    assert first.card.lineage[-1]["images"] == 20
+
+
 def test_it_gives_one_label_for_the_whole_image(first, discs, tmp_path):
     for model in first, growdet.load(first.export(tmp_path / "model.onnx")):
         (found,) = model.predict(discs / "test/green/0.png")

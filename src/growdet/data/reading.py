@@ -215,4 +215,8 @@ def _usable(
     dataset = _named(dataset, source, wanted)
     if strict:
         _refuse_unknown(wanted, dataset.classes)
-    return dataset.with_classes(list(dict.fromkeys(wanted)))
+    dataset = dataset.with_classes(list(dict.fromkeys(wanted)))
+    # A crop of another class is not a picture of background.
+    return (
+        replace(dataset, samples=[s for s in dataset.samples if len(s.boxes)]) if dataset.crops else dataset
+    )
