@@ -65,7 +65,7 @@ def test_images_with_no_label_file_become_the_pool(parts, tmp_path):
     for path in sorted(data.glob("train/labels/*.txt"))[:4]:
         path.unlink()
     growdet.train(data / parts.name, out=tmp_path / "run", watcher=watcher, **QUICK)
-    assert watcher.heard("Pool: using 4 images")
+    assert watcher.heard("Pool: drew 4 images")
 
 
 def test_a_silent_teacher_is_reported(parts, more_parts, tmp_path):

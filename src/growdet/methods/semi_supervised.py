@@ -27,8 +27,8 @@ from growdet.training.recipe import Feed, Recipe, interleaved
 from growdet.training.run import CHECKPOINTS, Run
 
 ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
-ALONE_UNTIL, JUDGED_FROM = 0.3, 0.86  # shares of the time for training
-ENCODING_SHARE = 0.5  # of the time that is left after the labels alone
+ALONE_UNTIL, JUDGED_FROM = 0.28, 0.86  # shares of the time for training
+ENCODING_SHARE = 0.6  # of the time that is left after the labels alone
 UNTIMED_POOL = 2.0  # with no deadline, times the work of training on the labels
 KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from the pool
 HELD_SHARE, MOST_JUDGED = 0.2, 100
@@ -70,7 +70,7 @@ def draw_pool(pool: Pool, count: int, run: Run) -> list[Sample]:
 
     drawn = run.decide("pool", take, file=f"{CHECKPOINTS}/pool.json")
     run.say(
-        f"Pool: using {len(drawn['images'])} images from {len(pool.files)} files; left out {drawn['copies']} "
+        f"Pool: drew {len(drawn['images'])} images from {len(pool.files)} files; left out {drawn['copies']} "
         f"copies of labelled or validation images, and {drawn['unreadable']} unreadable"
     )
     return [Sample(Path(path), width, height) for path, width, height in drawn["images"]]

@@ -134,13 +134,14 @@ class CachedRecipe(Recipe):
     def pool_size(self, share: float) -> int:
         views = self._looks_at(self.dataset.labelled[0])
         passes_on_disk = 0.6 * DISK_BYTES / BYTES_PER_PIXEL / CROP**2
-        return max(
-            1, int(min(self._affordable(share), passes_on_disk) / sum(passes(view.size) for view in views))
-        )
+        affordable = self._affordable(share) * (
+            1.3 if self.run.deadline else 1
+        )  # the clock has the last word
+        return max(1, int(min(affordable, passes_on_disk) / sum(passes(view.size) for view in views)))
 
     def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
         """The student learns on the teacher's views, so none is encoded for it alone."""
-        until = self.run.until(min(0.8, share * 1.15))
+        until = self.run.until(share)
 
         def encode() -> list[int]:
             ready = []
