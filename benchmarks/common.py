@@ -75,7 +75,8 @@ def benchmark_parser(description: str | None, name: str, rows: Sequence[str]) ->
 
 def growdet_command(*words: object, log: Path, cache: str | None = None) -> Row:
     environment = {"GROWDET_CACHE": cache} if cache else {}
-    return measure([sys.executable, "-m", "growdet", *words, "--overwrite"], log, environment)
+    again = ["--overwrite"] if "--out" in words else []
+    return measure([sys.executable, "-m", "growdet", *words, *again], log, environment)
 
 
 def percent(metrics) -> Row:

@@ -25,4 +25,11 @@ class Watcher:
         """Called often."""
 
 
+class Follower(Watcher):
+    """For every process of a team but the first."""
+
+    def warn(self, message: str) -> None:
+        """The leading process has said it."""
+
+
 SILENT = Watcher()

@@ -13,7 +13,7 @@ from growdet.data.formats.source import WHOLE
 from growdet.data.images import content_hash, image_size
 from growdet.data.naming import UniqueStems
 from growdet.data.sources import is_video, media_paths
-from growdet.data.video import read_frames
+from growdet.data.video import frames_apart
 from growdet.data.writing import DatasetFormat, write_dataset
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike, refuse_existing
@@ -53,6 +53,10 @@ def label(
         raise GrowdetError(f"cannot write a data set as {format}: choose one of {', '.join(FORMATS)}")
     refuse_existing(Path(out), overwrite)
     loaded = load(model, device=device, precision=precision)
+    if loaded.card.task == "landmarks":
+        raise GrowdetError(
+            "label writes boxes, and this model finds landmarks: use growdet predict --out FILE.jsonl"
+        )
     with tempfile.TemporaryDirectory(prefix="growdet-") as frames:
         images = _images(sources, Path(frames), watcher)
         if any(image.resolve().is_relative_to(Path(out).resolve()) for image in images):
@@ -91,13 +95,10 @@ def _images(sources: Sequence[PathLike], frames: Path, watcher: Watcher) -> list
 
 
 def _each_second(video: Path, prefix: Path, watcher: Watcher) -> Iterator[Path]:
-    due = 0
-    for frame in read_frames(video, watcher=watcher):
-        if frame.seconds >= due:
-            due = int(frame.seconds) + 1
-            frame.image.save(path := Path(f"{prefix}_{frame.number:06d}.jpg"), quality=95)
-            watcher.advance(Progress(f"reading {video.name}", frame.done))
-            yield path
+    for frame in frames_apart(video, 1, watcher):
+        frame.image.save(path := Path(f"{prefix}_{frame.number:06d}.jpg"), quality=95)
+        watcher.advance(Progress(f"reading {video.name}", frame.done))
+        yield path
 
 
 def _not_yet_labelled(images: list[Path], sources: Sequence[PathLike], watcher: Watcher) -> list[Path]:

@@ -20,7 +20,7 @@ from growdet.inference.overlap import overlapped
 from growdet.inference.pictures import PICTURE_SUFFIXES, THREADS, names_a_file, write_pictures
 from growdet.inference.prediction import Prediction
 from growdet.models.card import MAX_DETECTIONS
-from growdet.progress import SILENT, Progress, Watcher
+from growdet.progress import SILENT, Follower, Progress, Watcher
 
 FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".json": "coco", ".csv": "csv"}
 T = TypeVar("T")
@@ -143,7 +143,7 @@ def predict(
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
-    watcher = watcher if not team or team.leads else _Quiet()
+    watcher = watcher if not team or team.leads else Follower()
     pictures = Pictures(media, stride, reconnect, rule.white_level, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
@@ -162,11 +162,6 @@ def predict(
     stream = _readable(outcomes(), pictures.single, watcher)
     stream = _naming_the_cap(tracking.tracked(stream, threshold) if track else stream, watcher)
     return Predictions(stream, pictures, watcher, not team or team.leads, agree)
-
-
-class _Quiet(Watcher):
-    def warn(self, message: str) -> None:
-        """The leading process has said it."""
 
 
 def _readable(

@@ -25,7 +25,7 @@ from growdet.methods.semi_supervised import ALONE_FILE, POOLED_FILE, hold_out
 from growdet.models import catalog
 from growdet.models.card import Card
 from growdet.models.device import Device
-from growdet.progress import SILENT, Watcher
+from growdet.progress import SILENT, Follower, Watcher
 from growdet.training.run import CHECKPOINTS, LOG_FILE, PLAN_FILE, REPORT_FILE, SETTINGS_FILE, Run
 from growdet.training.settings import Settings
 from growdet.training.team import Team
@@ -86,7 +86,7 @@ def plan_run(out: PathLike | None, options: dict[str, Any]) -> tuple[Settings, R
     folder, settings, resumed, spent = team.agree(look)
     torch.manual_seed(settings.seed)
     deadline = started - spent + 60 * settings.minutes if settings.minutes else None
-    watcher = watcher if team.leads else SILENT
+    watcher = watcher if team.leads else Follower()
     return settings, Run(
         folder, device, settings.seed, watcher, stop, started - spent, deadline, resumed, team
     )

@@ -15,11 +15,11 @@ from growdet.data.dataset import Sample
 from growdet.data.images import IMAGE_SUFFIXES, content_hash, inspect_image
 from growdet.data.reading import dataset_images, split_names
 from growdet.data.sources import is_video, media_paths
-from growdet.data.video import read_frames
+from growdet.data.video import frames_apart
 from growdet.errors import DataError
 from growdet.files import PathLike, atomic
 
-FRAME_SECONDS = 0.5  # between the frames taken from a video, at least
+FRAME_SECONDS = 0.5  # between the frames taken from a video
 LEAST_CHANGE = 12  # grey levels, in some cell of a 24 x 24 thumbnail, for a frame to count as new
 MOST_FRAMES = 3_000  # from all videos together
 
@@ -40,11 +40,8 @@ def _files(source: PathLike) -> list[Path]:
 
 def _distinct_frames(video: Path, folder: Path) -> Iterator[Path | None]:
     """Saves the frames worth having, and gives None for those passed over."""
-    last, due = np.full((24, 24), np.inf), 0.0
-    for frame in read_frames(video):
-        if frame.seconds < due:
-            continue
-        due = frame.seconds + FRAME_SECONDS
+    last = np.full((24, 24), np.inf)
+    for frame in frames_apart(video, FRAME_SECONDS):
         thumbnail = np.asarray(frame.resized((96, 96)).convert("L").reduce(4), float)
         if np.abs(thumbnail - last).max() < LEAST_CHANGE:
             yield None

@@ -109,6 +109,15 @@ def read_frames(path: PathLike, stride: int = 1, watcher: Watcher = SILENT) -> I
         yield from frames_of(stream, str(path), stride, watcher)
 
 
+def frames_apart(path: PathLike, seconds: float, watcher: Watcher = SILENT) -> Iterator[Frame]:
+    """The first frame in each span of so many seconds."""
+    due = 0.0
+    for frame in read_frames(path, watcher=watcher):
+        if frame.seconds >= due:
+            due = (frame.seconds // seconds + 1) * seconds
+            yield frame
+
+
 def frames_of(stream: Any, name: str, stride: int, watcher: Watcher) -> Iterator[Frame]:
     rate, start, length = rate_of(stream), None, (stream.container.duration or 0) / _av().time_base
     for number, decoded in enumerate(decode(stream)):

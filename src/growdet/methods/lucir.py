@@ -28,7 +28,7 @@ def adaptive_weight(base: float, old_classes: int, new_classes: int) -> float:
 def less_forget(features: Tensor, earlier: Tensor, weights: Tensor | None = None) -> Tensor:
     """The weighted mean of 1 - cosine, along dimension 1. `weights` has the other dimensions."""
     drift = 1 - F.cosine_similarity(features.float(), earlier.float())
-    return drift.mean() if weights is None else (drift * weights).sum() / weights.sum()
+    return drift.mean() if weights is None else (drift * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
 def margin_ranking(cosines: Tensor, labels: Tensor, old: int, margin: float) -> Tensor:

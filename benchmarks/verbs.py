@@ -1,0 +1,95 @@
+"""Time and peak memory of every verb, as a whole command, on generated data of awkward shapes.
+
+    python -m benchmarks.verbs FOLDER
+
+`train` and `learn` get half a minute, so what they show is whether they keep to it.
+"""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from benchmarks.common import Ledger, benchmark_parser, growdet_command, header
+
+MINUTES, SCORED = 0.5, 10  # the second is of images
+
+
+class Shape(NamedTuple):
+    images: int
+    size: tuple[int, int]
+    classes: int
+    boxes: int  # in each image
+    side: int  # of a box
+
+
+SHAPES = {
+    "tiny": Shape(3, (320, 240), 1, 2, 60),
+    "large-photos": Shape(30, (4000, 3000), 2, 4, 500),
+    "many-classes": Shape(300, (448, 336), 300, 6, 70),
+    "crowded": Shape(30, (1024, 768), 2, 500, 28),
+    "many-images": Shape(5000, (320, 240), 5, 3, 60),
+}
+
+
+def draw(shape: Shape, count: int, folder: Path, seed: int) -> Path:
+    """Each class is a polygon of its own colour and number of corners."""
+    if (folder / "labels.json").exists():
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    rng, annotations = np.random.default_rng(seed), []
+    colours = np.random.default_rng(0).integers(70, 256, (shape.classes, 3)).tolist()
+    pitch = round(shape.side * 1.2)
+    cells = np.mgrid[0 : shape.size[0] - pitch : pitch, 0 : shape.size[1] - pitch : pitch].reshape(2, -1).T
+    for number in range(count):
+        image = Image.fromarray(rng.integers(0, 60, (24, 32, 3), np.uint8)).resize(shape.size)
+        for x, y in rng.permutation(cells)[: shape.boxes].tolist():
+            label, reach = len(annotations) % shape.classes, shape.side / 2
+            ImageDraw.Draw(image).regular_polygon(
+                (x + reach, y + reach, reach), 5 + label % 5, 0, tuple(colours[label])
+            )
+            annotations.append(
+                {"image_id": number, "category_id": label, "bbox": [x, y, shape.side, shape.side]}
+            )
+        image.save(folder / f"{number}.jpg")
+    images = [{"id": number, "file_name": f"{number}.jpg"} for number in range(count)]
+    categories = [{"id": label, "name": f"shape {label}"} for label in range(shape.classes)]
+    (folder / "labels.json").write_text(
+        json.dumps({"images": images, "annotations": annotations, "categories": categories})
+    )
+    return folder
+
+
+def main() -> None:
+    arguments = benchmark_parser(__doc__, "verbs", list(SHAPES)).parse_args()
+    header(arguments.seed)
+    ledger = Ledger(arguments.out)
+    for name in arguments.rows:
+        shape, out = SHAPES[name], ledger.place(name)
+        data = draw(shape, shape.images, arguments.data / name / "all", arguments.seed)
+        few = draw(shape, min(shape.images, SCORED), arguments.data / name / "few", arguments.seed + 1)
+        run, minutes = out / "run", ["--minutes", MINUTES * arguments.time]
+        commands = {
+            "check": [data],
+            "convert": [data, "--format", "yolo", "--out", out / "yolo"],
+            "train": [data, *minutes, "--out", run],
+            "learn": [run, few, *minutes, "--out", out / "learnt"],
+            "enroll": ["base", few, "--out", out / "enrolled.safetensors"],
+            "forget": [out / "enrolled.safetensors", "shape 0", "--out", out / "forgot.safetensors"],
+            "predict": [run, few, "--out", out / "found"],
+            "eval": [run, few],
+            "label": [run, few, "--next", 2, "--out", out / "labelled"],
+            "export": [run, "--out", out / "model.onnx"],
+            "info": [run],
+        }
+        for verb, words in commands.items():
+            log = out / f"{verb}.log"
+            command = partial(growdet_command, verb, *words, log=log, cache=str(ledger.place("cache")))
+            ledger.row(f"{name}, {verb}", command)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""The wheel holds the whole product, and works away from the checkout with none of the extras."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+EXTRAS = "av", "fastapi", "nncf", "onnx", "onnxruntime", "openvino", "pi_heif", "supervision", "uvicorn"
+
+
+def test_the_core_install_runs_the_demo(tmp_path):
+    def python(*words, **options):
+        return subprocess.run([sys.executable, *words], capture_output=True, text=True, **options)
+
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT, check=True)
+    site, source = tmp_path / "site", ROOT / "src"
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    files = [path for path in source.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    assert [path for path in files if not (site / path.relative_to(source)).exists()] == []
+
+    (site / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({EXTRAS}))\n")
+    away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert python("-c", "import growdet; print(growdet.__file__)", **away).stdout.startswith(str(site))
+    demo = python("-m", "growdet", "demo", "--minutes", "0.2", **away)
+    assert demo.returncode == 0 and (tmp_path / "growdet-demo/found.jpg").exists(), demo.stderr
+    export = python("-m", "growdet", "export", "base", "--out", "base.onnx", **away)
+    assert export.returncode == 1 and "[onnx]" in export.stderr and "Traceback" not in export.stderr
