@@ -2,8 +2,8 @@
 
     python -m benchmarks.learning_voc DATA_FOLDER
 
-A phase has every image that shows one of its classes, with their labels alone. Joint training gets the minutes of
-a first phase and a later one together.
+A phase has every image that shows one of its classes, with their labels alone. A later phase's minutes grow with the root
+of its classes, and joint training gets those of both phases of 10+10.
 """
 
 import copy
@@ -22,7 +22,7 @@ from benchmarks.sets import alone, showing
 from growdet.data.reading import read_dataset
 from growdet.models.heads.locator import codebook_of
 
-FIRST_MINUTES, LATER_MINUTES = 10, 6
+FIRST_MINUTES, LATER_MINUTES = 10, 10
 # The number of classes after each phase.
 PROTOCOLS = {"10+10": (10, 20), "15+5": (15, 20), "19+1": (19, 20), "10+5x2": (10, 12, 14, 16, 18, 20)}
 WAYS = "learn", "no-memory", "fine-tuning"
@@ -92,7 +92,7 @@ def main() -> None:
     header(arguments.seed)
     ledger = Ledger(arguments.out)
     voc = Voc(arguments.data, ledger, arguments.time, arguments.seed)
-    joint, _ = voc.first(20, FIRST_MINUTES + LATER_MINUTES)
+    shares = {}
     for name in arguments.rows:
         counts = PROTOCOLS[name]
         _, first = voc.first(counts[0], FIRST_MINUTES)
@@ -101,7 +101,10 @@ def main() -> None:
                 continue
             title = f"voc07 {name}, {way}, time {arguments.time:g}, seed {arguments.seed}"
             row = ledger.row(title, partial(voc.later, counts, way, first, ledger.place(title)))
-            print(f"share of joint training: {row['AP50'] / joint['AP50']:.1%}")
+            shares[f"{name}, {way}"] = row["AP50"]
+    joint, _ = voc.first(20, FIRST_MINUTES + LATER_MINUTES)
+    for title, score in shares.items():
+        print(f"{title}: {score / joint['AP50']:.1%} of joint training")
 
 
 if __name__ == "__main__":

@@ -52,9 +52,10 @@ def close_run(
 ) -> Model:
     """`validation` must be numbered by the model's classes."""
     run = recipe.run
-    if isinstance(model.head, ClassifierHead) and memory.samples:
-        (found,) = lucir.features_at_objects(model, recipe, memory.samples)
-        model.head.exemplar_means.copy_(lucir.unit_means(found, len(memory.classes)))
+    if isinstance(model.head, ClassifierHead):
+        model.head.exemplar_means.zero_()
+        for found in lucir.features_at_objects(model, recipe, memory.samples):
+            model.head.exemplar_means.copy_(lucir.unit_means(found, len(memory.classes)))
 
     def close() -> tuple[Card, Metrics]:
         memory.write(run.folder, recipe.rule)

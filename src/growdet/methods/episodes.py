@@ -75,7 +75,7 @@ class Episodes(Method):
             fittest = sorted(
                 drawn, key=lambda each: (each[0] == query, _too_small(each[1], self.model.card.task))
             )
-            crops += [support_view(*each, self.model.card.task) for each in fittest[:SHOTS]]
+            crops += [support_view(sample, box, self.model.card.task) for sample, box in fittest[:SHOTS]]
             queries.append(self.composer.single(query, rng))
         batch = recipe.load_readable(queries)
         table = [ways.index(label) if label in ways else -1 for label in range(len(self.model.card.classes))]

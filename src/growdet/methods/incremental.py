@@ -20,9 +20,10 @@ from growdet.structures import Kind, Target
 from growdet.training.loop import batch_norms
 from growdet.training.recipe import Feed, Recipe, interleaved
 
-LESS_FORGET = 2.0  # its weight with as many new classes as old ones
+LESS_FORGET = 0.5  # its weight with as many new classes as old ones
 MARGIN = 0.2  # a cosine near 0 is an even chance here, and the background lies near -0.5
 BACKGROUND_WEIGHT = 0.1  # of places outside old objects, in the less-forget loss
+MAYBE_NEW = 0.3  # times the threshold: a remembered image may well show a new class with no label
 MEMORY_SHARE = 0.2  # of the time, for getting the memory's images ready
 
 
@@ -49,7 +50,7 @@ class Past:
 
     def with_replay(self, feed: Feed) -> Feed:
         """The more there is to remember, the more often."""
-        return interleaved(feed, self.replay, 2 if self.old >= self.new else 3) if self.replay else feed
+        return interleaved(feed, self.replay, 2 if self.old >= 2 * self.new else 3) if self.replay else feed
 
     def lesson(self, model: Detector, feed: Feed, name: str) -> "Incremental":
         return Incremental(model, feed, name, self)
@@ -74,7 +75,7 @@ class Past:
             target, known = pseudo.filled_in(target, guesses), known.union(range(self.old))
         if len(known) < classes and self.imprinted:
             # One objectness serves all classes, so what may be a new object is left out of it.
-            found = self.recipe.detect(self.imprinted, sample, self.imprinted.card.threshold)
+            found = self.recipe.detect(self.imprinted, sample, MAYBE_NEW * self.imprinted.card.threshold)
             found = found[~np.isin(found.labels, list(known))]
             unsure = replace(found, kinds=np.full_like(found.kinds, Kind.DIFFICULT))
             return pseudo.filled_in(replace(target, known=known), unsure)
@@ -82,8 +83,6 @@ class Past:
 
 
 class Incremental(Supervised):
-    pace = 0.5
-
     def __init__(self, model: Detector, feed: Feed, name: str, past: Past) -> None:
         super().__init__(model, feed, name)
         self.past = past
@@ -101,9 +100,11 @@ class Incremental(Supervised):
         with torch.no_grad():
             earlier = past.earlier.neck(batch.images, batch.features or past.earlier.backbone(batch.images))
         old = [Target(target.boxes[target.boxes.labels < past.old]) for target in targets]
-        boxes = BatchBoxes.of(old, [Kind.OBJECT], batch.images.device)
+        new = [Target(target.boxes[target.boxes.labels >= past.old]) for target in targets]
+        held = BatchBoxes.of(old, [Kind.OBJECT], batch.images.device)
+        free = BatchBoxes.of(new, list(Kind), batch.images.device)
         drift = [
-            lucir.less_forget(level, before, _weights(boxes, level, batch.images.shape[-1]))
+            lucir.less_forget(level, before, _weights(held, free, level, batch.images.shape[-1]))
             for level, before in zip(self.seen.levels, earlier, strict=True)
         ]
         weight = lucir.adaptive_weight(LESS_FORGET, past.old, past.new)
@@ -115,10 +116,13 @@ class Incremental(Supervised):
         return losses
 
 
-def _weights(boxes: BatchBoxes, level: Tensor, image_width: int) -> Tensor:
-    """(B, h, w) 1 in a box. A plain mean would be nearly all background."""
+def _weights(held: BatchBoxes, free: BatchBoxes, level: Tensor, image_width: int) -> Tensor:
+    """(B, h, w) 1 on old objects, and 0 on new ones. A plain mean would be nearly all background."""
     batch, _, rows, columns = level.shape
     cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).to(level.device)
-    inside = boxes.contain((cells + 0.5) * image_width / columns).float()
-    counts = inside.new_zeros(batch, rows * columns).index_add_(0, boxes.image, inside)
-    return counts.clamp(BACKGROUND_WEIGHT, 1).view(batch, rows, columns)
+
+    def within(boxes: BatchBoxes) -> Tensor:
+        inside = boxes.contain((cells + 0.5) * image_width / columns).float()
+        return inside.new_zeros(batch, rows * columns).index_add_(0, boxes.image, inside) > 0
+
+    return torch.where(within(held), 1.0, BACKGROUND_WEIGHT * ~within(free)).view(batch, rows, columns)

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from growdet.data.dataset import Sample
 from growdet.data.formats.parsing import MAX_LABEL_BYTES, read_bytes
-from growdet.data.images import read_image
-from growdet.data.views import InputRule
+from growdet.data.views import InputRule, Piece, View, loader
 from growdet.errors import DataError, ModelError
 from growdet.files import write_atomic
 from growdet.models.detector import Detector
@@ -146,14 +146,10 @@ def _shrunk(sample: Sample, rule: InputRule) -> tuple[tuple[int, int], Boxes, by
     x1, y1, x2, y2 = windows[box_cover(sample.boxes.objects.xyxy, np.array(windows)).sum(0).argmax()]
     scale = 1.0 if rule.tile else min(1.0, SPARE_DETAIL * rule.size / ((x2 - x1) * (y2 - y1)) ** 0.5)
     size = max(1, round((x2 - x1) * scale)), max(1, round((y2 - y1) * scale))
-    needed = round(sample.width * scale), round(sample.height * scale)
-    image, content = read_image(sample.path, at_least=needed, white_level=rule.white_level), io.BytesIO()
-    across, down = image.width / sample.width, image.height / sample.height
-    right, bottom = min(x2 * across, image.width), min(y2 * down, image.height)
-    image.resize(size, box=(x1 * across, y1 * down, right, bottom)).save(
-        content, "JPEG", quality=92, subsampling=0
-    )
-    boxes = sample.boxes.moved(Affine(scale, scale, -x1 * scale, -y1 * scale)).clipped((0, 0, *size))
+    affine, content = Affine(scale, scale, -x1 * scale, -y1 * scale), io.BytesIO()
+    pixels = View(size, (Piece(sample, affine, (0, 0, *size)),)).render(loader(rule.white_level))
+    Image.fromarray(pixels).save(content, "JPEG", quality=92, subsampling=0)
+    boxes = sample.boxes.moved(affine).clipped((0, 0, *size))
     return size, boxes[boxes.sizes.min(1) > 1], content.getvalue()
 
 

@@ -204,9 +204,9 @@ class Codebook(Tables):
         """(K, D) -> (K, C) raw scores. Each column depends on its own class alone."""
         return self._scores([whitening(descriptors) for whitening in self.whitenings()])[0]
 
-    def _scores(self, units: list[Tensor]) -> tuple[Tensor, Tensor | float]:
+    def _scores(self, units: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Raw scores from each whitening's unit vectors, and how much negatives have taken from them."""
-        logits, taken = torch.zeros_like(units[0][:, :1] * self.counts), 0.0
+        logits = taken = torch.zeros_like(units[0][:, :1] * self.counts)
         for index, (scale, bias) in enumerate(self.calibration):
             unit, its_own = _coarse(units[index], 2**12), self.whitening_of == index
             own = unit @ self.vectors.float().T / reliability(self.counts.clamp(min=1)) * scale + bias

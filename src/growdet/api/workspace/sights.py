@@ -54,7 +54,10 @@ class Eye:
     def __init__(
         self, detector: Detector, device: Device, folder: Path | None = None, held: int = HELD_SIGHTS
     ) -> None:
-        codebook_of(detector)
+        if not isinstance(detector.head, LocatorHead):
+            raise ModelError(
+                f"the page teaches a grow-s, not a {detector.card.architecture}: leave out --model"
+            )
         self.detector, self.device, self.folder = device.place(fused(detector)).eval(), device, folder
         self.rule = detector.card.input
         # Features are 2 MB a photo, so only those of photos that may get a box are written.
