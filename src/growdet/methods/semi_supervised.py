@@ -27,7 +27,7 @@ from growdet.training.recipe import Feed, Recipe, interleaved
 from growdet.training.run import CHECKPOINTS, Run
 
 ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
-ALONE_UNTIL, JUDGED_FROM = 0.28, 0.86  # shares of the time for training
+LEAST_ALONE, MOST_ALONE, JUDGED_FROM = 0.28, 0.65, 0.9  # shares of the time for training
 ENCODING_SHARE = 0.6  # of the time that is left after the labels alone
 UNTIMED_POOL = 2.0  # with no deadline, times the work of training on the labels
 KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from the pool
@@ -88,12 +88,14 @@ class PooledRun:
     def fit(self, pool: Pool, part: float) -> tuple[Detector, Section]:
         """`part` is the share of the run's whole time by which training must end."""
         recipe, run = self.recipe, self.run
-        labelled = recipe.start(run.share_until(run.by(ALONE_UNTIL * part)))
-        alone = self._train(self.objective(recipe.model, labelled, "labels alone"), ALONE_UNTIL * part)
+        alone_until = part * run.decide("share for labels alone", self._alone_share)
+        labelled = recipe.start(run.share_until(run.by(alone_until)))
+        alone = self._train(self.objective(recipe.model, labelled, "labels alone"), alone_until)
         run.save(alone, ALONE_FILE)
         before = self._judge(alone, "labels alone")
 
-        share = ENCODING_SHARE * run.share_until(run.by(part)) if run.deadline else UNTIMED_POOL
+        pooled_until = part * (JUDGED_FROM if self.held else 0.98)
+        share = ENCODING_SHARE * run.share_until(run.by(pooled_until)) if run.deadline else UNTIMED_POOL
         samples: Sequence[Sample] = []
         drawn = draw_pool(pool, recipe.pool_size(share), run)
         pooled, after, pictures = alone, 0.0, []
@@ -107,7 +109,7 @@ class PooledRun:
                 return TeacherStudent(lesson, recipe, samples, unlabelled, burn_in)
 
             method = with_pool(alone, labelled, "with the pool", burn_in=True)
-            pooled = self._train(method, part * (JUDGED_FROM if self.held else 0.98))
+            pooled = self._train(method, pooled_until)
             if not recipe.trains_backbone:
                 _blend(pooled, alone)
             run.save(pooled, POOLED_FILE)
@@ -126,6 +128,17 @@ class PooledRun:
             finish.pace *= FINISH_PACE
             kept = self._train(finish, part, FINISH_LENGTH)
         return kept, self._section(before, after, len(samples), pictures)
+
+    def _alone_share(self) -> float:
+        """A pool cannot make up for labels that there was no time to learn, so they get what they need first."""
+        left = self.run.seconds_left()
+        wanted = LEAST_ALONE if left is None else self.recipe.usual_seconds() / max(left, 1)
+        if wanted > MOST_ALONE and not self.recipe.settings.epochs:
+            minutes = math.ceil(2 * self.recipe.usual_seconds() / 60)
+            self.run.warn(
+                f"the labels alone can use this time, so the pool may not pay: try --minutes {minutes}"
+            )
+        return min(max(wanted, LEAST_ALONE), MOST_ALONE)
 
     def _train(self, method: Method, part: float, length: float = 1.0) -> Detector:
         schedule = self.recipe.schedule(self.run.by(part))

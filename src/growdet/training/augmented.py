@@ -128,8 +128,7 @@ class AugmentedRecipe(Recipe):
         left = self.run.seconds_left()
         if left is None:
             return min(MOST_POOL, 30 * len(self.dataset.labelled))
-        each = self._seconds_a_view() * (self.rule.size / SIZES[0]) ** 2
-        return int(np.clip(share * left / each / 2, self.views_a_step, MOST_POOL))
+        return int(np.clip(share * left / self._seconds_at_size() / 2, self.views_a_step, MOST_POOL))
 
     def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to learn."""
@@ -201,17 +200,24 @@ class AugmentedRecipe(Recipe):
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         return AugmentedFeed(self, samples, stream)
 
-    def steps(self, usual_epochs: int) -> float:
-        epochs = self.settings.epochs or (math.inf if self.run.deadline else usual_epochs)
+    def steps(self) -> float:
+        epochs = self.settings.epochs or (math.inf if self.run.deadline else self.usual_epochs)
         return float(np.ceil(epochs * len(self.dataset.labelled) / self.views_a_step))
 
+    @property
+    def usual_epochs(self) -> int:
+        """Small sets need more than large ones, though fewer views in all."""
+        return max(30, round((1500 if self.untrained else 750) / len(self.dataset.labelled) ** 0.5))
+
+    def usual_seconds(self) -> float:
+        return self.usual_epochs * len(self.dataset.labelled) * self._seconds_at_size()
+
+    def _seconds_at_size(self) -> float:
+        return self._seconds_a_view() * (self.rule.size / SIZES[0]) ** 2
+
     def schedule(self, until: float) -> Schedule:
-        # Small sets need more epochs than large ones, though fewer views in all.
-        steps = self.steps(
-            max(30, round((1500 if self.untrained else 750) / len(self.dataset.labelled) ** 0.5))
-        )
         scratch = self.untrained and not isinstance(self.model.backbone, TimmBackbone)
-        return Schedule(SCRATCH_RATE if scratch else PRETRAINED_RATE, steps, until)
+        return Schedule(SCRATCH_RATE if scratch else PRETRAINED_RATE, self.steps(), until)
 
     def load(self, views: list[View]) -> Batch:
         pixels = [view.render(lambda piece: self.images[piece.sample]) for view in views]

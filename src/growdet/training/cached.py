@@ -128,6 +128,9 @@ class CachedRecipe(Recipe):
     def schedule(self, until: float) -> Schedule:
         return Schedule(RATE, self.steps(), until)
 
+    def usual_seconds(self) -> float:
+        return self.nominal_seconds * self.pass_seconds / NOMINAL_PASS_SECONDS
+
     def _looks_at(self, sample: Sample) -> list[View]:
         return [view for look in self.looks for view in look.views(sample, self.rule)]
 

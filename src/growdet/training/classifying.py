@@ -56,6 +56,9 @@ class ClassifyingRecipe(AugmentedRecipe):
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         return ShiftedFeed(self, samples, stream)
 
+    @property
+    def usual_epochs(self) -> int:
+        return min(MOST_EPOCHS, max(10, math.ceil(USUAL_VIEWS / len(self.dataset.labelled))))
+
     def schedule(self, until: float) -> Schedule:
-        usual = min(MOST_EPOCHS, max(10, math.ceil(USUAL_VIEWS / len(self.dataset.labelled))))
-        return Schedule(RATE, self.steps(usual), until)
+        return Schedule(RATE, self.steps(), until)

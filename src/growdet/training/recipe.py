@@ -91,6 +91,10 @@ class Recipe(ABC):
     def batch_size(self, size: Size) -> int: ...
 
     @abstractmethod
+    def usual_seconds(self) -> float:
+        """About how long a run with no deadline would train on the labels, on this machine."""
+
+    @abstractmethod
     def pool_size(self, share: float) -> int:
         """How many unlabelled images are worth taking, if getting them ready may spend `share`."""
 
