@@ -2,8 +2,8 @@
 
     python -m benchmarks.learning_voc DATA_FOLDER
 
-A phase has every image that shows one of its classes, with their labels alone. A later phase's minutes grow with the root
-of its classes, and joint training gets those of both phases of 10+10.
+A phase has every image that shows one of its classes, with their labels alone. A later phase's minutes grow
+with the root of its classes, and joint training gets those of both phases of 10+10.
 """
 
 import copy

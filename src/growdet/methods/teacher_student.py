@@ -75,7 +75,7 @@ class TeacherStudent(Method):
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         burning_in = len(self.domain) and progress < BURN_IN
         due = step >= self.labelled_at + self.epoch_steps and (progress < LAST_LABELLING or not self.labels)
-        if due and not burning_in:
+        if due:  # the first labels are those of the finished labels-only model, which training soon unsettles
             with torch.autocast(self.recipe.run.device.kind, enabled=False):
                 self._relabel()
             self.labelled_at = step

@@ -75,7 +75,11 @@ def recoloured(images: Tensor, strength: float, rng: np.random.Generator) -> Ten
 class AugmentedFeed:
     """Every image leads one view per epoch."""
 
-    def __init__(self, recipe: "AugmentedRecipe", samples: Sequence[Sample], stream: int) -> None:
+    def __init__(
+        self, recipe: "AugmentedRecipe", samples: Sequence[Sample], stream: int, least: float = 0
+    ) -> None:
+        """`least` is the strength of augmentation at the start."""
+        self.least = least
         self.recipe, self.samples, self.seed = recipe, samples, [recipe.run.seed, stream]
         self.composer = Composer(samples, recipe.rule, usual_frame(samples, recipe.rule), recipe.may_mirror)
         self.order = lru_cache(maxsize=1)(self._order)
@@ -91,7 +95,7 @@ class AugmentedFeed:
     def __call__(self, step: int, progress: float) -> Batch:
         turn, count = self.recipe.run.turn(step), self.recipe.views_a_step
         rng = np.random.default_rng([*self.seed, 1, turn])
-        strength = min(1.0, turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS)
+        strength = min(1.0, self.least + turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS)
         views, partners = [], {}
         for row, sample in enumerate(self.leading(turn)):
             if progress >= MOSAIC_UNTIL:
@@ -199,6 +203,10 @@ class AugmentedRecipe(Recipe):
 
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         return AugmentedFeed(self, samples, stream)
+
+    def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
+        """Strong views from the start: on easy ones a student would only learn to repeat its teacher."""
+        return pool, AugmentedFeed(self, pool, stream=1, least=0.7)
 
     def steps(self) -> float:
         epochs = self.settings.epochs or (math.inf if self.run.deadline else self.usual_epochs)

@@ -23,7 +23,7 @@ from growdet.models.locating import MODEL_FILE
 from growdet.training.cache import DISK_BYTES, FeatureCache
 from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
 from growdet.training.loop import Schedule
-from growdet.training.recipe import PLAIN, Batch, Feed, Look, Recipe
+from growdet.training.recipe import Batch, Feed, Recipe
 from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
 from growdet.training.sizing import choose_tile, image_side, small_object_side
@@ -73,9 +73,6 @@ class CachedFeed:
 
 class CachedRecipe(Recipe):
     trains_backbone = False
-    # A frozen backbone makes the same mistakes on every pass, and other ones at another size. The mean of several
-    # looks is what makes the teacher better than its student.
-    looks = PLAIN, Look(1.2, True), Look(0.72, True)
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))

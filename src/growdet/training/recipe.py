@@ -26,7 +26,9 @@ LEAST_SEEN = 8  # views that are scored even when the time is up, since fewer wo
 
 
 class Look(NamedTuple):
-    zoom: float
+    """How a teacher looks at an image."""
+
+    zoom: float  # times the input size
     mirrored: bool
 
     def views(self, sample: Sample, rule: InputRule) -> list[View]:
@@ -67,8 +69,8 @@ class Recipe(ABC):
     """Making one settles the model's input rule. `share` is always a part of the time that is left."""
 
     trains_backbone = True
-    # How a teacher looks at an image: at so many times the input size, and perhaps in a mirror.
-    looks: tuple[Look, ...] = (PLAIN,)
+    # A model errs differently at another size. The mean of several looks makes a teacher better than its student.
+    looks = PLAIN, Look(1.2, True), Look(0.72, True)
     seconds_a_memory = 0.02  # to choose and store one image of it
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
@@ -109,9 +111,9 @@ class Recipe(ABC):
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         """A feed of other images, which may spend `share` on getting ready. Each `stream` has its own draws."""
 
+    @abstractmethod
     def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
         """The unlabelled images that could be got ready in `share`, and a feed of them."""
-        return pool, self.feed(pool, share, stream=1)
 
     @abstractmethod
     def schedule(self, until: float) -> Schedule:
