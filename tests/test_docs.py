@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICK = {"epochs": 1, "imgsz": 64, "batch": 5}
 # They need a browser, a stream, several processes or a better model, and have tests of their own.
-TESTED_APART = "growdet ui", "rtsp://", "torchrun", "growdet demo", "int8", "sys.argv"
+TESTED_APART = "growdet ui", "rtsp://", "torchrun", "growdet demo", "int8", "sys.argv", "workspace.train"
 
 
 def examples(page):
@@ -60,7 +60,7 @@ def desk(tmp_path, parts, more_parts, monkeypatch):
         for number, picture in enumerate(pictures):
             picture.save(f"{folder}/{number}.jpg")
     pictures[0].save("bench.jpg")
-    video(Path("belt.mp4"), pictures)
+    video(Path("belt.mp4"), [np.asarray(picture) for picture in pictures])
     write_dataset({"train": more.with_classes(["gear"])}, "coco", Path("gears"))
     write_dataset(
         {"train": Dataset(["gear"], more.with_classes(["spanner"]).samples)}, "coco", Path("not-gears")

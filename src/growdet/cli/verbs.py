@@ -86,6 +86,7 @@ def run_forget(terminal: Terminal, model: str, classes: list[str], **options: An
 
 
 def run_demo(terminal: Terminal, **options: Any) -> None:
+    options.pop("started", None)  # its minutes are those of its training alone
     demo = growdet.demo(watcher=terminal, **options)
     terminal.clear()
     _show_metrics(demo.metrics)

@@ -32,7 +32,7 @@ class TorchEngine:
     def __init__(self, detector: Detector, device: Device) -> None:
         self.card, self.detector = detector.card, device.place(fused(detector))
         # With its number, since "cuda" may mean another GPU in another thread.
-        self.device = Device(next(self.detector.buffers()).device, device.precision)
+        self.device = Device(next(iter(self.detector.state_dict().values())).device, device.precision)
         self.busy = threading.Lock()
 
     def __str__(self) -> str:
