@@ -2,8 +2,8 @@
 
     python -m benchmarks.learning_voc DATA_FOLDER
 
-A phase has every image that shows one of its classes, with their labels alone. A later phase's minutes grow
-with the root of its classes, and joint training gets those of both phases of 10+10.
+A phase has every image that shows one of its classes, with their labels alone. A later phase's minutes grow with the
+root of its classes. The first phase gets what is left of joint training's, and at least half.
 """
 
 import copy
@@ -22,10 +22,14 @@ from benchmarks.sets import alone, showing
 from growdet.data.reading import read_dataset
 from growdet.models.heads.locator import codebook_of
 
-FIRST_MINUTES, LATER_MINUTES = 10, 10
+JOINT_MINUTES = 20
 # The number of classes after each phase.
 PROTOCOLS = {"10+10": (10, 20), "15+5": (15, 20), "19+1": (19, 20), "10+5x2": (10, 12, 14, 16, 18, 20)}
 WAYS = "learn", "no-memory", "fine-tuning"
+
+
+def later_minutes(classes: int) -> float:
+    return round(JOINT_MINUTES / 2 * (classes / 10) ** 0.5, 1)
 
 
 def fine_tuned(earlier: growdet.Model, data: Path, **options) -> growdet.Model:
@@ -75,7 +79,7 @@ class Voc:
             folder.mkdir(parents=True, exist_ok=True)
             model = growdet.load(shutil.copy(model.path, folder))
         for start, stop in pairwise(counts):
-            minutes = LATER_MINUTES * self.time * ((stop - start) / 10) ** 0.5
+            minutes = later_minutes(stop - start) * self.time
             options = {"out": folder / str(stop), "minutes": minutes, "seed": self.seed, "resume": True}
             if way == "fine-tuning":
                 model = fine_tuned(model, self.phase(start, stop), **options)
@@ -95,14 +99,15 @@ def main() -> None:
     shares = {}
     for name in arguments.rows:
         counts = PROTOCOLS[name]
-        _, first = voc.first(counts[0], FIRST_MINUTES)
+        left = JOINT_MINUTES - sum(later_minutes(stop - start) for start, stop in pairwise(counts))
+        _, first = voc.first(counts[0], max(left, JOINT_MINUTES / 2))
         for way in arguments.ways:
             if way == "fine-tuning" and len(counts) > 2:
                 continue
             title = f"voc07 {name}, {way}, time {arguments.time:g}, seed {arguments.seed}"
             row = ledger.row(title, partial(voc.later, counts, way, first, ledger.place(title)))
             shares[f"{name}, {way}"] = row["AP50"]
-    joint, _ = voc.first(20, FIRST_MINUTES + LATER_MINUTES)
+    joint, _ = voc.first(20, JOINT_MINUTES)
     for title, score in shares.items():
         print(f"{title}: {score / joint['AP50']:.1%} of joint training")
 
