@@ -31,7 +31,6 @@ from growdet.methods.incremental_classifier import ClassifierPast, IncrementalCl
 from growdet.methods.memory import Memory
 from growdet.models.backbones.dino import DinoV2
 from growdet.models.codebook import Codebook
-from growdet.models.descriptors import describe
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.resnets import by_nearest_mean
@@ -42,7 +41,7 @@ from growdet.training.recipes import recipe_for
 
 PHASES = [(0, 50), *((start, start + 10) for start in range(50, 100, 10))]
 EPOCHS, TEMPERATURE = 160, 2
-DINO_SIDE, DINO_EXAMPLES = 112, 50  # pixels; training images a class
+DINO_SIDE, DINO_EXAMPLES = 168, 40  # pixels; training images a class
 DEVICE = Device.choose()
 
 
@@ -120,7 +119,7 @@ class Cifar:
         self.classes = [sorted(test.classes)[index] for index in np.random.RandomState(1993).permutation(100)]
         self.test = test.with_classes(self.classes)
         self.labels = torch.tensor([sample.boxes.labels[0] for sample in self.test.samples])
-        self.pixels = _pixels(self.test, 32)
+        self.pixels = _pixels(self.test)
 
     @torch.no_grad()
     def accuracy(self, model: Detector) -> tuple[float, float | None]:
@@ -178,7 +177,7 @@ class Cifar:
             earlier, model = DEVICE.place(model), copy.deepcopy(model)
             if arm.linear:
                 with torch.no_grad():
-                    images = DEVICE.images(list(_pixels(dataset, 32, 50)))
+                    images = DEVICE.images(list(_pixels(dataset, 50)))
                     length = float(earlier(images)[0].features.norm(dim=1).mean())
                 model.head.class_layers[0] = LinearLayer.after(model.head.class_layers[0], stop, length)
                 model.card = model.card.but(classes=dataset.classes)
@@ -213,17 +212,21 @@ class Cifar:
         return _summary(scores)
 
 
-def _pixels(dataset: Dataset, side: int, every: int = 1) -> Tensor:
-    rule = InputRule(side, "square", 1)
+def _pixels(dataset: Dataset, every: int = 1) -> Tensor:
+    rule = InputRule(32, "square", 1)
     return torch.from_numpy(np.stack([rule.views(s)[0].render(loader()) for s in dataset.samples[::every]]))
 
 
 def _described(dataset: Dataset) -> Tensor:
-    backbone, whole, rows = DinoV2(), torch.tensor([[0.0, 0, DINO_SIDE, DINO_SIDE]]), []
-    for part in _pixels(dataset, DINO_SIDE).split(16):
+    """Three blocks' summary tokens, and the mean patch of the last two, in place of a box's descriptor."""
+    backbone, rows = DinoV2(), []
+    for part in _pixels(dataset).split(12):
+        images = F.interpolate(DEVICE.images(list(part)), DINO_SIDE, mode="bicubic").clamp(0, 1)
         with DEVICE.autocast():
-            maps = backbone(DEVICE.images(list(part)))[0].cpu()
-        rows += [describe(patches, whole) for patches in maps]
+            blocks = [tokens.float().cpu() for tokens in backbone.tokens(images)]
+        rows.append(
+            torch.cat([each[:, 0] for each in blocks] + [each[:, 1:].mean(1) for each in blocks[1:]], 1)
+        )
     return torch.cat(rows)
 
 

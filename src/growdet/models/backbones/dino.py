@@ -117,6 +117,17 @@ class DinoV2(nn.Module):
         self.identity = f"{REPO}@{SHA256}/{','.join(map(str, taps))}"
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        rows, columns = images.shape[2] // PATCH, images.shape[3] // PATCH
+        tapped = [tokens[:, 1:] for tokens in self.tokens(images)]
+        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+            maps = tapped, [_affinities(patches, rows, columns) for patches in tapped]
+        return [
+            torch.cat(parts, -1).reshape(images.shape[0], rows, columns, -1).permute(0, 3, 1, 2)
+            for parts in maps
+        ]
+
+    def tokens(self, images: Tensor) -> list[Tensor]:
+        """(B, 1 + patches, WIDTH) for each tapped block. The first token sums up the image."""
         device = images.device
         mixed = torch.is_autocast_enabled(device.type)
         dtype = torch.get_autocast_dtype(device.type) if mixed else torch.float32
@@ -147,6 +158,5 @@ class DinoV2(nn.Module):
             hidden = F.gelu(F.linear(normalised(tokens, block["norm2"]), *block["expand"]))
             tokens = tokens + F.linear(hidden, *block["reduce"])
             if index + 1 in self.taps:
-                tapped.append(normalised(tokens[:, 1:], _layer("layernorm")))
-        maps = tapped, [_affinities(patches, rows, columns) for patches in tapped]
-        return [torch.cat(parts, -1).reshape(batch, rows, columns, -1).permute(0, 3, 1, 2) for parts in maps]
+                tapped.append(normalised(tokens, _layer("layernorm")))
+        return tapped
