@@ -33,6 +33,7 @@ from growdet.models.backbones.dino import DinoV2
 from growdet.models.codebook import Codebook
 from growdet.models.detector import Detector
 from growdet.models.device import Device
+from growdet.models.file import read_tensors, write_tensors
 from growdet.models.resnets import by_nearest_mean
 from growdet.models.starting import with_classes
 from growdet.training.coding import Examples, fit_codebook, grow_codebook
@@ -41,7 +42,7 @@ from growdet.training.recipes import recipe_for
 
 PHASES = [(0, 50), *((start, start + 10) for start in range(50, 100, 10))]
 EPOCHS, TEMPERATURE = 160, 2
-DINO_SIDE, DINO_EXAMPLES = 168, 40  # pixels; training images a class
+DINO_SIDE, DINO_EXAMPLES, DINO_SCORED = 224, 60, 40  # pixels; training and test images a class
 DEVICE = Device.choose()
 
 
@@ -194,21 +195,25 @@ class Cifar:
             scores.append(self.accuracy(model)[0])
         return _summary(scores)
 
-    def on_dinov2(self) -> Row:
+    def on_dinov2(self, folder: Path) -> Row:
         """grow-s's codebook alone, grown as `learn` grows it, with no memory and no gradient."""
         training = read_dataset(self.folder / "train").with_classes(self.classes)
         chosen = [s for s in training.samples if int(s.path.stem) < DINO_EXAMPLES]
         labels, numbers = torch.tensor([s.boxes.labels[0] for s in chosen]), torch.arange(len(chosen))
-        examples = Examples(_described(Dataset(self.classes, chosen)), labels, numbers, numbers)
-        queries, codebook, scores = _described(self.test), Codebook(), []
+        scored = [s for s in self.test.samples if int(s.path.stem) < DINO_SCORED]
+        truths = torch.tensor([s.boxes.labels[0] for s in scored])
+        if not (file := folder / "features.safetensors").exists():
+            parts = {"training": chosen, "test": scored}
+            write_tensors(file, {name: _described(Dataset([], each)) for name, each in parts.items()}, {})
+        features, _ = read_tensors(file)
+        examples = Examples(features["training"], labels, numbers, numbers)
+        queries, codebook, scores = features["test"], Codebook(), []
         for start, stop in PHASES:
             own = examples[(labels >= start) & (labels < stop)]
             taught = [label >= start for label in range(stop)]
             codebook.set(*(grow_codebook(codebook, own, taught) if start else fit_codebook(own, [1] * stop)))
-            seen = self.labels < stop
-            scores.append(
-                100 * float((codebook(queries[seen]).argmax(1) == self.labels[seen]).float().mean())
-            )
+            seen = truths < stop
+            scores.append(100 * float((codebook(queries[seen]).argmax(1) == truths[seen]).float().mean()))
         return _summary(scores)
 
 
@@ -244,7 +249,7 @@ def main() -> None:
     base = f"first phase, {first_epochs} epochs, seed {arguments.seed}"
     for name in arguments.rows:
         if name == "DINOv2":
-            ledger.row("frozen DINOv2", cifar.on_dinov2)
+            ledger.row("frozen DINOv2", partial(cifar.on_dinov2, ledger.place("frozen DINOv2")))
             continue
         first = ledger.place(base) / "run"
         ledger.row(base, partial(cifar.first, first, first_epochs))
