@@ -81,7 +81,7 @@ def main() -> None:
             "forget": [out / "enrolled.safetensors", "shape 0", "--out", out / "forgot.safetensors"],
             "predict": [run, few, "--out", out / "found"],
             "eval": [run, few],
-            "label": [run, few, "--next", 2, "--out", out / "labelled"],
+            "label": [run, few, "--out", out / "labelled"],
             "export": [run, "--out", out / "model.onnx"],
             "info": [run],
         }
