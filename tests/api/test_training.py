@@ -9,6 +9,7 @@ from label_files import ROW, exif, image, put
 from PIL import Image
 
 import growdet
+from benchmarks.verbs import Shape, draw
 from growdet.data.images import image_size, read_image
 from growdet.data.reading import read_dataset
 from growdet.errors import Interrupted, TrainingError
@@ -242,3 +243,12 @@ def test_a_turned_photo_trains_and_enrols_as_an_upright_one(tmp_path):
         model = growdet.train(tmp_path / name, out=tmp_path / f"{name} run", epochs=1, **QUICK)
         model.enroll(tmp_path / name, out=tmp_path / f"{name}.safetensors")
     assert_same_tensors(tmp_path / "plain.safetensors", tmp_path / "turned.safetensors")
+
+
+def test_with_no_time_only_enough_images_to_show_every_class_are_read(tmp_path):
+    data = draw(
+        Shape(images=24, size=(168, 168), classes=24, boxes=6, side=30), 24, tmp_path / "data", seed=0
+    )
+    model = growdet.train(data, out=tmp_path / "run", minutes=0.001, imgsz=112, memory=0)
+    count, _ = json.loads((tmp_path / "run/plan.json").read_text())["views of stream 0"]
+    assert count <= 5 and model.detector.head.codebook.counts.all()

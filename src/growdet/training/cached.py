@@ -193,14 +193,14 @@ class CachedRecipe(Recipe):
 
     def _encode(self, views: list[View], until: float) -> tuple[int, list[int]]:
         """How many there was time for, and which are damaged. Enough to show each class come first."""
-        damaged = []
+        damaged, least = [], _enough_for_every_class(views)
         for position, view in enumerate(views):
             if not self.can_read(view):
                 damaged.append(position)
             elif _shows_objects(view):
                 self.encoded.append(view)
             self.run.advance("reading images", (position + 1) / len(views))
-            if time.monotonic() > until and position >= len(self.dataset.classes):
+            if time.monotonic() > until and position >= least:
                 break
         return position + 1, damaged
 
@@ -210,10 +210,10 @@ class CachedRecipe(Recipe):
         spent = 0.0
         # Tiles are plentiful and mostly empty, so they leave room for views that hold objects.
         plain_budget = budget * (0.5 if self.rule.tile else 1.0)
-        for count, view in enumerate(
-            _rare_classes_first([v for s in samples for v in self.rule.views(s)], rng)
-        ):
-            if spent >= plain_budget and count >= len(self.dataset.classes):
+        plain = _rare_classes_first([view for sample in samples for view in self.rule.views(sample)], rng)
+        least = _enough_for_every_class(plain)
+        for count, view in enumerate(plain):
+            if spent >= plain_budget and count >= least:
                 break
             spent += passes(view.size)
             yield view
@@ -252,7 +252,22 @@ def _rare_classes_first(views: list[View], rng: np.random.Generator) -> list[Vie
     for index in rng.permutation(len(views)):
         present = labels[index]
         groups[present[frequency[present].argmin()] if len(present) else -1].append(views[index])
-    return [view for row in zip_longest(*groups.values()) for view in row if view]
+    ordered = [view for row in zip_longest(*groups.values()) for view in row if view]
+    return [ordered[index] for index in np.argsort(~_shows_a_further_class(ordered), kind="stable")]
+
+
+def _shows_a_further_class(views: list[View]) -> np.ndarray:
+    """For each view, whether it shows a class that none before it does."""
+    firsts: dict[int, int] = {}
+    for position, view in enumerate(views):
+        for label in view.target().boxes.objects.labels.tolist():
+            firsts.setdefault(label, position)
+    return np.isin(np.arange(len(views)), list(firsts.values()))
+
+
+def _enough_for_every_class(views: list[View]) -> int:
+    """How many of the first views are encoded even if the time is up, since a class with none gets no code."""
+    return int(np.flatnonzero(_shows_a_further_class(views)).max(initial=0)) + 1
 
 
 def _odds(samples: Sequence[Sample]) -> np.ndarray:
