@@ -140,8 +140,11 @@ class Cifar:
         )
         return right(model), right(by_nearest_mean(model)) if has_means else None
 
+    def options(self, start: int, stop: int, epochs: int) -> dict:
+        return {"classes": self.classes[start:stop], "epochs": epochs, "seed": self.seed, "resume": True}
+
     def first(self, folder: Path, epochs: int) -> Row:
-        options = {"classes": self.classes[:50], "epochs": epochs, "seed": self.seed, "resume": True}
+        options = self.options(*PHASES[0], epochs)
         model = growdet.train(self.folder / "train", model="resnet32", out=folder, **options)
         return dict(zip(("CNN", "NME"), self.accuracy(model.detector), strict=True))
 
@@ -149,12 +152,7 @@ class Cifar:
         model = growdet.load(first)
         scores = [self.accuracy(model.detector)]
         for start, stop in PHASES[1:]:
-            options = {
-                "classes": self.classes[start:stop],
-                "epochs": epochs,
-                "seed": self.seed,
-                "resume": True,
-            }
+            options = self.options(start, stop, epochs)
             model = model.learn(self.folder / "train", out=folder / str(stop), **options)
             scores.append(self.accuracy(model.detector))
         cnn, nearest = zip(*scores, strict=True)
@@ -165,12 +163,7 @@ class Cifar:
         memory = Memory.beside(first / "model.safetensors" if arm.memory else None, model.card.classes, [])
         scores = [self.accuracy(model)[0]]
         for start, stop in PHASES[1:]:
-            options = {
-                "classes": self.classes[start:stop],
-                "epochs": epochs,
-                "seed": self.seed,
-                "resume": True,
-            }
+            options = self.options(start, stop, epochs)
             given = {"verb": "learn", "data": self.folder / "train", "memory": arm.memory}
             settings, run = plan_run(folder / str(stop), given | options)
             dataset = read_data(settings, run, self.classes[:start]).training

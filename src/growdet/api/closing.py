@@ -120,7 +120,7 @@ def _score(
         facts=facts,
         history=run.history,
         dataset=replace(dataset, samples=samples, problems=problems),
-        found=comparable(truths, found, task)[1],
+        found=comparable(truths, found, task),
         metrics=metrics,
         threshold=model.card.threshold,
         scored_on=scored_on,

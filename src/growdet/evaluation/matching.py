@@ -51,11 +51,9 @@ def match_image(truth: Boxes, found: Boxes, threshold: float) -> Match:
     return Match(hits=found[partners >= 0], false_alarms=spare[~excused], misses=objects[missed])
 
 
-def comparable(
-    truths: Sequence[Boxes], found: Sequence[Boxes], task: Task
-) -> tuple[Sequence[Boxes], Sequence[Boxes]]:
-    """Boxes whose IoU is the task's measure of a match, so that one scorer serves all tasks."""
-    return truths, list(map(_by_similarity, truths, found)) if task == "landmarks" else found
+def comparable(truths: Sequence[Boxes], found: Sequence[Boxes], task: Task) -> Sequence[Boxes]:
+    """`found` as boxes whose IoU is the task's measure of a match, so that one scorer serves all tasks."""
+    return list(map(_by_similarity, truths, found)) if task == "landmarks" else found
 
 
 def _distances(points: Boxes, others: Boxes) -> np.ndarray:

@@ -112,7 +112,7 @@ def evaluate(
         own["accuracy"] = float(np.mean(right))
     if task == "landmarks":
         own["pck"] = share_of_correct_points(truths, found)
-    truths, found = comparable(truths, found, task)
+    found = comparable(truths, found, task)
     hits, misses, false_alarms = (
         np.bincount(boxes.labels, minlength=len(classes)).tolist()
         for boxes in _judge(truths, found, threshold)
@@ -149,7 +149,7 @@ def best_threshold(
 
     F1 is a staircase that one box can tip, so this is the middle of the plateau around its smoothed peak.
     """
-    hits, misses, false_alarms = _judge(*comparable(truths, found, task), 0)
+    hits, misses, false_alarms = _judge(truths, comparable(truths, found, task), 0)
     if not len(hits):
         return fallback
     weakest_hit, strongest_false = float(hits.scores.min()), float(false_alarms.scores.max(initial=0))

@@ -16,6 +16,7 @@ from growdet.models.assigner import BatchBoxes
 from growdet.models.cosine import cosine_layers
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import LocatorHead
+from growdet.models.ops import cell_grid
 from growdet.structures import Kind, Target
 from growdet.training.loop import batch_norms
 from growdet.training.recipe import Feed, Recipe, interleaved
@@ -119,7 +120,7 @@ class Incremental(Supervised):
 def _weights(held: BatchBoxes, free: BatchBoxes, level: Tensor, image_width: int) -> Tensor:
     """(B, h, w) 1 on old objects, and 0 on new ones. A plain mean would be nearly all background."""
     batch, _, rows, columns = level.shape
-    cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).to(level.device)
+    cells = cell_grid(rows, columns, level.device).flatten(0, 1)
 
     def within(boxes: BatchBoxes) -> Tensor:
         inside = boxes.contain((cells + 0.5) * image_width / columns).float()

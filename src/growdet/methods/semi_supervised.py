@@ -132,9 +132,12 @@ class PooledRun:
     def _alone_share(self) -> float:
         """A pool cannot make up for labels that there was no time to learn, so they get what they need first."""
         left = self.run.seconds_left()
-        wanted = LEAST_ALONE if left is None else self.recipe.usual_seconds() / max(left, 1)
+        if left is None:
+            return LEAST_ALONE
+        usual = self.recipe.usual_seconds()
+        wanted = usual / max(left, 1)
         if wanted > MOST_ALONE and not self.recipe.settings.epochs:
-            minutes = math.ceil(2 * self.recipe.usual_seconds() / 60)
+            minutes = math.ceil(2 * usual / 60)
             self.run.warn(
                 f"the labels alone can use this time, so the pool may not pay: try --minutes {minutes}"
             )

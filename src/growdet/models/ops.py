@@ -74,6 +74,12 @@ def best(scores: Tensor, above: Tensor | float, limit: Tensor | int) -> Tensor:
     return passed[scores[passed].argsort(descending=True)[:limit]]
 
 
+def cell_grid(rows: int, columns: int, device: torch.device) -> Tensor:
+    """(rows, columns, 2) each cell's column and row."""
+    across, down = torch.arange(columns, device=device), torch.arange(rows, device=device)
+    return torch.stack(torch.meshgrid(across, down, indexing="xy"), -1)
+
+
 def peaks(
     heights: Tensor, scores: Tensor, above: Tensor | float, limit: Tensor | int
 ) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from growdet.models.assigner import BatchBoxes, background_weights
 from growdet.models.heads import Candidates, Head
-from growdet.models.ops import best, complete_iou
+from growdet.models.ops import best, cell_grid, complete_iou
 from growdet.structures import Kind, Target
 
 ANCHORS = {  # by stride: widths and heights in pixels
@@ -38,8 +38,7 @@ class Slots:
 
     def cells(self) -> Tensor:
         """(rows, columns, 1, 2) column and row."""
-        rows, columns = (torch.arange(size, device=self.places.device) for size in self.places.shape[1:3])
-        return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[:, :, None]
+        return cell_grid(self.places.shape[1], self.places.shape[2], self.places.device)[:, :, None]
 
     def boxes(self) -> Tensor:
         """(B, rows, columns, anchors, 4)."""

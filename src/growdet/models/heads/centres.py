@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from growdet.models.assigner import BatchBoxes
 from growdet.models.heads import Candidates, Head
-from growdet.models.ops import peaks
+from growdet.models.ops import cell_grid, peaks
 from growdet.structures import Kind, Target
 
 STRIDE = 4
@@ -65,7 +65,7 @@ def _per_class(objects: BatchBoxes, values: Tensor, like: Tensor) -> Tensor:
 
 def _grid(like: Tensor) -> Tensor:
     """(rows * columns, 2) column and row."""
-    return torch.cartesian_prod(*(torch.arange(size, device=like.device) for size in like.shape[2:])).flip(1)
+    return cell_grid(like.shape[2], like.shape[3], like.device).flatten(0, 1)
 
 
 def heat_targets(objects: BatchBoxes, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,7 +10,7 @@ from growdet.models.backbones.dino import PATCH
 from growdet.models.codebook import Codebook
 from growdet.models.descriptors import describe
 from growdet.models.heads import Candidates, Head
-from growdet.models.ops import peaks
+from growdet.models.ops import cell_grid, peaks
 from growdet.structures import Target
 
 
@@ -30,8 +30,8 @@ class MatcherHead(Head):
     def decode(
         self, outputs: Tensor, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
     ) -> list[Candidates]:
-        rows, columns = (torch.arange(size, device=outputs.device) + 0.5 for size in outputs.shape[2:])
-        centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy")) * PATCH  # (2, rows, columns)
+        grid = cell_grid(outputs.shape[2], outputs.shape[3], outputs.device)
+        centres = (grid.permute(2, 0, 1) + 0.5) * PATCH  # (2, rows, columns)
         cells, candidates = centres.flatten(1).T, []
         for image in range(len(outputs)):
             descriptors = describe(outputs[image], torch.cat([cells - PATCH / 2, cells + PATCH / 2], 1))
