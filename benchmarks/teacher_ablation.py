@@ -27,7 +27,7 @@ from growdet.training.loop import Loop
 from growdet.training.recipes import recipe_for
 
 TASK, POOL, WIDTH, SIZE = TASKS["voc07-10"], 1_000, 64, 192
-BURN_IN_EPOCHS, ARM_EPOCHS = 60, 40
+BURN_IN_EPOCHS, ARM_EPOCHS = 96, 32
 
 
 class FixedPla(TeacherStudent):

@@ -40,6 +40,7 @@ NORM_MOMENTUM = 0.5
 FULL_STRENGTH_EPOCHS = 200
 MOST_JITTER, MOST_MIXUP = 0.5, 0.15
 MOSAIC_UNTIL = 0.9  # of the run
+LARGE_OBJECT = 0.5  # of the image's width or height
 HUE, SATURATION, VALUE = 0.015, 0.7, 0.4  # the largest changes; that of hue is in turns
 
 
@@ -95,10 +96,11 @@ class AugmentedFeed:
     def __call__(self, step: int, progress: float) -> Batch:
         turn, count = self.recipe.run.turn(step), self.recipe.views_a_step
         rng = np.random.default_rng([*self.seed, 1, turn])
-        strength = min(1.0, self.least + turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS)
+        repetition = turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS
+        strength, mosaics = min(1.0, self.least + repetition), max(self.recipe.mosaic_share, repetition)
         views, partners = [], {}
         for row, sample in enumerate(self.leading(turn)):
-            if progress >= MOSAIC_UNTIL:
+            if progress >= MOSAIC_UNTIL or rng.random() >= mosaics:
                 views.append(self.composer.single(sample, rng))
                 continue
             views.append(self.composer.mosaic(sample, MOST_JITTER * strength, rng))
@@ -166,6 +168,16 @@ class AugmentedRecipe(Recipe):
         return self.run.decide(
             "classes never mirrored", lambda: handed_classes(self.dataset, self.images.__getitem__)
         )
+
+    @cached_property
+    def mosaic_share(self) -> float:
+        """A mosaic cuts large objects to pieces, which misleads a short run. This share of images has none."""
+
+        def suits(sample: Sample) -> bool:
+            x1, y1, x2, y2 = self.rule.windows(sample.width, sample.height)[0]
+            return bool((sample.boxes.objects.sizes < LARGE_OBJECT * np.array([x2 - x1, y2 - y1])).all())
+
+        return float(np.mean([suits(sample) for sample in self.dataset.labelled]))
 
     def may_mirror(self, sample: Sample) -> bool:
         """An image that is not fully labelled may hold any class. A mirror would swap left and right landmarks."""
