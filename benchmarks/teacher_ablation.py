@@ -31,7 +31,7 @@ BURN_IN_EPOCHS, ARM_EPOCHS = 96, 32
 
 
 class FixedPla(TeacherStudent):
-    low, high = pseudo.LEAST_LOW, pseudo.USUAL_HIGH
+    low, high = 0.1, 0.6
 
     def sort_out(self, found: Sequence[Boxes]) -> list[Boxes]:
         self.thresholds = pseudo.Thresholds(*np.tile([[self.low], [self.high]], len(self.model.card.classes)))
@@ -40,6 +40,9 @@ class FixedPla(TeacherStudent):
 
 class HardThreshold(FixedPla):
     low = high = 0.3
+
+    def sort_out(self, found: Sequence[Boxes]) -> list[Boxes]:
+        return [replace(boxes, scores=np.ones_like(boxes.scores)) for boxes in super().sort_out(found)]
 
 
 class UncertainIgnored(FixedPla):

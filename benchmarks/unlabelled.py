@@ -61,7 +61,8 @@ def with_pool(row: str, data: Path, folder: Path, minutes: float, seed: int) -> 
         return values
     truth = read_dataset(data / task.whole, purpose="eval", split=task.scored_split, classes=labelled.classes)
     for file, suffix in (POOLED_FILE, ""), (ALONE_FILE, " before"):
-        model = growdet.load(folder / "run" / file)
+        path = folder / "run" / file  # there is no second model if the whole pool was left out
+        model = growdet.load(path if path.exists() else path.with_name(ALONE_FILE))
         metrics = Scorer(model, truth).metrics(model)
         scores = percent(metrics) | {"false alarms an image": metrics.false_alarms_per_image}
         values |= {key + suffix: value for key, value in scores.items()}

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from PIL import Image
 
 import growdet
 from growdet.data.reading import read_dataset
@@ -74,6 +75,18 @@ def test_a_silent_teacher_is_reported(parts, more_parts, tmp_path):
         parts, start="scratch", unlabeled=more_parts, out=tmp_path, watcher=watcher, **QUICK | {"epochs": 1}
     )
     assert watcher.heard("sure of nothing")
+
+
+def test_images_of_another_kind_are_left_out(parts, more_parts, tmp_path):
+    strange, watcher = tmp_path / "strange", Listener()
+    strange.mkdir()
+    for number in range(3):
+        Image.effect_mandelbrot((224, 168), (-2, -1, 1, 1), 20 + number).save(strange / f"{number}.png")
+    growdet.train(parts, unlabeled=[strange, more_parts], out=tmp_path / "a", watcher=watcher, **QUICK)
+    assert watcher.heard("left out 3 images that are unlike") and watcher.heard("with 10 unlabelled")
+    growdet.train(parts, unlabeled=strange, out=tmp_path / "b", watcher=watcher, **QUICK)
+    assert watcher.heard("The pool taught nothing")
+    assert same_weights(tmp_path / "b/model.safetensors", tmp_path / "b/labels-only.safetensors")
 
 
 def test_a_collapse_leaves_the_labels_only_model(parts, more_parts, tmp_path, monkeypatch):

@@ -26,9 +26,15 @@ def test_thresholds_are_ranks():
 
 
 def test_the_cases_partition_the_labels():
-    labels = pseudo.Thresholds(np.array([0.25]), np.array([0.5])).assign(apart([0.5, 0.25, 0.2]))
-    assert labels.kinds.tolist() == [Kind.OBJECT, Kind.UNCERTAIN]
-    assert labels.scores.tolist() == [1, 0.25]
+    labels = pseudo.Thresholds(np.array([0.25]), np.array([0.375])).assign(apart([0.7, 0.375, 0.25, 0.2]))
+    assert labels.kinds.tolist() == [Kind.OBJECT, Kind.OBJECT, Kind.UNCERTAIN]
+    assert labels.scores.tolist() == [1, 0.75, 0.25]
+
+
+def test_sure_detections_beyond_the_expected_count_are_not_background():
+    found = apart([0.9, 0.8, 0.7, 0.6, 0.2])
+    labels = pseudo.Thresholds.by_rank([found], np.array([1])).capped().assign(found)
+    assert labels.kinds.tolist() == [Kind.OBJECT] * 4 + [Kind.UNCERTAIN]
 
 
 def test_an_object_keeps_its_best_name():

@@ -24,6 +24,7 @@ from growdet.training.run import REPORT_FILE
 
 MOST_SCORED = {True: 500, False: 150}  # images, by whether they were held out
 MOST_TILES = 1_000  # scored
+SCORING_SHARE = 0.08  # of the time
 
 
 def training_part(recipe: Recipe, validation: Dataset | None) -> float:
@@ -34,7 +35,7 @@ def training_part(recipe: Recipe, validation: Dataset | None) -> float:
     classes = len(dataset.classes)
     remembered = min(len(dataset.labelled), recipe.settings.exemplars(classes) * classes)
     fixed = (2 + recipe.seconds_a_memory * remembered) / (run.deadline - run.started)
-    return 1 - min(0.3, fixed + (0.08 if validation or recipe.rule.tile else 0.03))
+    return 1 - min(0.3, fixed + (SCORING_SHARE if validation or recipe.rule.tile else 0.03))
 
 
 def remember(model: Detector, recipe: Recipe, before: Memory) -> Memory:

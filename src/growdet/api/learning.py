@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
-from growdet.api.closing import close_run, remember
+from growdet.api.closing import SCORING_SHARE, close_run, remember
 from growdet.api.model import Model, ModelLike, load
 from growdet.api.runs import RunOptions, check_task, open_run, plan_run, read_data
 from growdet.api.training import teach
@@ -70,7 +70,7 @@ def learn(
         trained, sections = teach(recipe, past.objective, read, held, spare)
         memory = remember(trained, recipe, before)
         if balancing and memory.samples:
-            trained = _balanced(trained, past, memory, run.until(BALANCING_SHARE / (spare + 0.08)))
+            trained = _balanced(trained, past, memory, run.until(BALANCING_SHARE / (spare + SCORING_SHARE)))
         validation = read.validation.labelled if read.validation else []
         sections.append(_before_and_after(earlier, trained, recipe, validation, before.samples))
         return close_run(trained, recipe, read.validation, memory, sections)

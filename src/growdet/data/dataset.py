@@ -1,6 +1,7 @@
 """A data set in memory, whatever format it came from. It holds paths and boxes, never pixels."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,6 +24,15 @@ class Sample:
     @property
     def boxes(self) -> Boxes:
         return self.target.boxes if self.target else Boxes.of()
+
+
+def by_class(samples: Iterable[Sample]) -> defaultdict[int, list[Sample]]:
+    """The images that show each label."""
+    showing = defaultdict(list)
+    for sample in samples:
+        for label in set(sample.boxes.objects.labels.tolist()):
+            showing[label].append(sample)
+    return showing
 
 
 @dataclass(frozen=True, slots=True)

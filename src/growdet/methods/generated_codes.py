@@ -2,13 +2,14 @@
 
 import copy
 from collections import defaultdict
+from functools import lru_cache, partial
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from growdet.data.dataset import Dataset
-from growdet.data.views import loader
+from growdet.data.images import read_image
 from growdet.errors import ModelError
 from growdet.methods.enrolment import refuse_near_names
 from growdet.methods.episodes import support_view
@@ -34,15 +35,13 @@ def enrol_generated(model: Detector, supports: Dataset, device: Device, watcher:
             f"the code of '{trained[0]}' was trained, so examples cannot join it: leave it out with --classes, "
             "or use growdet learn"
         )
-    generator, load = (
-        device.place(copy.deepcopy(model.generator)).eval(),
-        loader(model.card.input.white_level),
-    )
+    generator = device.place(copy.deepcopy(model.generator)).eval()
+    read = lru_cache(maxsize=1)(partial(read_image, white_level=model.card.input.white_level))
     made: dict[str, list[Tensor]] = defaultdict(list)
     for position, sample in enumerate(supports.samples):
         watcher.advance(Progress("reading images", position / len(supports.samples)))
         for box, label in zip(sample.boxes.objects.xyxy, sample.boxes.objects.labels, strict=True):
-            crop = support_view(sample, box, model.card.task).render(load)
+            crop = support_view(sample, box, model.card.task).render(lambda piece: read(piece.sample.path))
             with device.autocast():  # one at a time, so that no rounding depends on the others
                 made[supports.classes[label]].append(generator(device.images([crop]))[0].cpu())
 

@@ -1,14 +1,13 @@
 """LUCIR's losses and steps, which detectors and the classifier share."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from growdet.data.dataset import Sample
+from growdet.data.dataset import Sample, by_class
 from growdet.methods.supervised import Supervised
 from growdet.models.cosine import CosineLayer, cosine_layers
 from growdet.models.detector import Detector
@@ -74,13 +73,11 @@ def unit_means(found: AtObjects, classes: int) -> Tensor:
 @torch.no_grad()
 def imprint(recipe: Recipe, old: int) -> None:
     """Point the new classes' vectors at their examples. YOLOv9's linear layers become cosine ones first."""
-    model, showing = recipe.model, defaultdict(list)
+    model = recipe.model
     swapping = isinstance(model.head, YoloHead) and not cosine_layers(model)
     if not swapping and not cosine_layers(model):
         return
-    for sample in recipe.dataset.labelled:
-        for label in set(sample.boxes.objects.labels.tolist()):
-            showing[label].append(sample)
+    showing = by_class(recipe.dataset.labelled)
     count = IMPRINTING_BATCHES * recipe.batch_size((recipe.rule.size,) * 2)
     chosen = dict.fromkeys(s for samples in showing.values() for s in samples[:: len(samples) // count + 1])
     found = features_at_objects(model, recipe, list(chosen))

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
@@ -16,7 +15,7 @@ from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
-from growdet.data.dataset import Sample
+from growdet.data.dataset import Sample, by_class
 from growdet.data.formats.parsing import MAX_LABEL_BYTES, read_bytes
 from growdet.data.views import InputRule, Piece, View, loader
 from growdet.errors import DataError, ModelError
@@ -81,11 +80,7 @@ class Memory:
 
     def with_exemplars(self, model: Detector, recipe: Recipe, count: int, until: float) -> "Memory":
         """With `count` images of each class: the recipe's, and as many of the earlier ones."""
-        showing = defaultdict(list)
-        own = set(recipe.dataset.labelled)
-        for sample in filter(own.__contains__, recipe.studied()):
-            for label in set(sample.boxes.objects.labels.tolist()):
-                showing[label].append(sample)
+        showing = by_class(filter(set(recipe.dataset.labelled).__contains__, recipe.studied()))
         exemplars = {}
         for label, name in enumerate(self.classes):
             samples = showing[label][:: len(showing[label]) // (CANDIDATES * count + 1) + 1]

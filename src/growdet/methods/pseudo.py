@@ -8,7 +8,8 @@ import numpy as np
 from growdet.structures import Boxes, Floats, Kind, Target, box_iou
 
 RELIABLE_SHARE = 0.6  # of the objects expected
-LEAST_LOW, LEAST_HIGH, USUAL_HIGH = 0.1, 0.3, 0.6
+LEAST_LOW, MOST_LOW, LEAST_HIGH, MOST_HIGH = 0.1, 0.15, 0.3, 0.4
+CERTAIN = 0.5  # from this score up, a reliable label counts as a true one
 SAME_OBJECT_IOU = 0.6
 MIRRORED_VOTE = 0.35  # on an object's class; together such looks cannot turn a clear left into a right
 FAINT = 0.4  # times a model's threshold; a fainter detection is background
@@ -28,19 +29,24 @@ class Thresholds:
         The floors keep a pool with fewer objects than the labelled images from filling the count with mistakes.
         """
         boxes = Boxes.join(found)
-        low, high = np.full(len(expected), LEAST_LOW), np.full(len(expected), USUAL_HIGH)
+        low, high = np.full(len(expected), LEAST_LOW), np.full(len(expected), MOST_HIGH)
         for label in np.flatnonzero(expected):
             scores = np.append(np.sort(boxes.scores[boxes.labels == label])[::-1], 0)
             ranks = np.round(expected[label] * np.array([1, RELIABLE_SHARE])).clip(1, len(scores))
             low[label], high[label] = np.maximum(scores[ranks.astype(int) - 1], (LEAST_LOW, LEAST_HIGH))
         return cls(low, high)
 
+    def capped(self) -> "Thresholds":
+        """A few labelled images may hold too few of a class, and its surplus must not be taught as background."""
+        return Thresholds(self.low.clip(max=MOST_LOW), self.high.clip(max=MOST_HIGH))
+
     def assign(self, found: Boxes) -> Boxes:
-        """Reliable boxes become true labels. Uncertain ones teach only the teacher's score."""
+        """Reliable boxes teach all that true labels do, if less surely. Uncertain ones teach only their score."""
         found = found[found.scores >= self.low[found.labels]]
         reliable = found.scores >= self.high[found.labels]
         kinds = np.where(reliable, Kind.OBJECT, Kind.UNCERTAIN)
-        return Boxes.of(found.xyxy, found.labels, np.where(reliable, 1, found.scores), kinds)
+        scores = np.where(reliable, np.minimum(1, found.scores / CERTAIN), found.scores)
+        return Boxes.of(found.xyxy, found.labels, scores, kinds)
 
 
 def one_label_each(found: Boxes) -> Boxes:

@@ -30,7 +30,8 @@ ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
 LEAST_ALONE, MOST_ALONE, JUDGED_FROM = 0.28, 0.65, 0.9  # shares of the time for training
 ENCODING_SHARE = 0.6  # of the time that is left after the labels alone
 UNTIMED_POOL = 2.0  # with no deadline, times the work of training on the labels
-KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from the pool
+KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from a small pool
+SMALL_POOL = 200  # images; a larger one is trusted more
 HELD_SHARE, MOST_JUDGED = 0.2, 100
 LEAST_IMAGES = 3  # to hold one out
 FINISH_PACE, FINISH_LENGTH = 0.3, 0.15
@@ -98,11 +99,11 @@ class PooledRun:
         share = ENCODING_SHARE * run.share_until(run.by(pooled_until)) if run.deadline else UNTIMED_POOL
         samples: Sequence[Sample] = []
         drawn = draw_pool(pool, recipe.pool_size(share), run)
-        pooled, after, pictures = alone, 0.0, []
+        pooled, after, pictures = alone, None, []
         try:
-            samples, unlabelled = recipe.pool_feed(drawn, share) if drawn else ([], labelled)
+            samples, unlabelled = recipe.pool_feed(drawn, share, self.judges) if drawn else ([], labelled)
             if not samples:
-                raise TrainingError("none of the pool's images can be used")
+                raise TrainingError("none of its images can be used")
 
             def with_pool(model: Detector, feed: Feed, name: str, burn_in: bool) -> TeacherStudent:
                 lesson = self.objective(copy.deepcopy(model), feed, name)
@@ -111,13 +112,13 @@ class PooledRun:
             method = with_pool(alone, labelled, "with the pool", burn_in=True)
             pooled = self._train(method, pooled_until)
             if not recipe.trains_backbone:
-                _blend(pooled, alone)
+                _blend(pooled, alone, KEPT_SHARE * min(1, SMALL_POOL / len(samples)))
             run.save(pooled, POOLED_FILE)
             after, pictures = self._judge(pooled, "with the pool"), _pictures(method.labels, pooled)
         except TrainingError as error:
-            run.warn(f"learning from the pool failed, so the labels-only model is kept: {error}")
+            run.warn(f"the pool taught nothing, so the labels-only model is kept: {error}")
 
-        helped = after > before
+        helped = after is not None and after > before
         kept = pooled if helped else alone
         run.save(kept)
         if self.held:
@@ -164,22 +165,25 @@ class PooledRun:
         return interleaved(labelled, feed, 3)
 
     def _section(
-        self, before: float, after: float, used: int, pictures: list[tuple[Image.Image, str]]
+        self, before: float, after: float | None, used: int, pictures: list[tuple[Image.Image, str]]
     ) -> Section:
         judges = f"{len(self.judges)} {'held-out training' if self.held else 'validation'} images"
-        verdict = (
-            f"On {judges}, AP is {100 * before:.1f} with labels alone and {100 * after:.1f} with {used} unlabelled "
-            f"images, so the model {'with the pool' if after > before else 'from labels alone'} is kept."
-        )
+        table = [["", "AP"], ["Labels alone", f"{100 * before:.1f}"]]
+        verdict = f"On {judges}, AP is {100 * before:.1f} with labels alone"
+        if after is None:
+            verdict += ". The pool taught nothing."
+        else:
+            table.append(["With the pool", f"{100 * after:.1f}"])
+            kept = "with the pool" if after > before else "from labels alone"
+            verdict += f" and {100 * after:.1f} with {used} unlabelled images, so the model {kept} is kept."
         self.run.say(verdict)
-        table = [["", "AP"], ["Labels alone", f"{100 * before:.1f}"], ["With the pool", f"{100 * after:.1f}"]]
         return Section("Unlabelled images", verdict, table, pictures)
 
 
-def _blend(pooled: Detector, alone: Detector) -> None:
+def _blend(pooled: Detector, alone: Detector, share: float) -> None:
     """The two err differently, and a point between them is better than either."""
     for mixed, earlier in zip(averaged_tensors(pooled), averaged_tensors(alone), strict=True):
-        mixed.lerp_(earlier, KEPT_SHARE)
+        mixed.lerp_(earlier, share)
 
 
 def _pictures(labels: dict[Sample, Target], model: Detector) -> list[tuple[Image.Image, str]]:

@@ -40,7 +40,7 @@ def _keeping_statistics(model: nn.Module) -> Iterator[None]:
 
 
 class TeacherStudent(Method):
-    """Adds a batch of the pool to every step of `lesson`, whose average is the teacher."""
+    """Adds batches of the pool to those of `lesson`, whose average is the teacher."""
 
     def __init__(
         self, lesson: Supervised, recipe: Recipe, pool: Sequence[Sample], feed: Feed, burn_in: bool
@@ -84,7 +84,8 @@ class TeacherStudent(Method):
             seen = self.model.see(batch.images, batch.features)
             if not burning_in:
                 terms = self.model.losses(seen, batch.targets(self.labels.get))
-        losses = self.lesson.losses(step, progress)
+        turn, pool_alone = divmod(step, self.recipe.pool_batches)
+        losses = {} if pool_alone else self.lesson.losses(turn, progress)
         if burning_in:
             return losses | {"domain": DOMAIN_WEIGHT * self.domain[0](self.lesson.seen.levels, seen.levels)}
         return losses | {"pool": torch.stack(list(terms.values())).sum()}
@@ -100,7 +101,7 @@ class TeacherStudent(Method):
         """The teacher's detections as labels. Counts are compared on whole images, so mosaics cannot skew them."""
         dataset = self.recipe.dataset
         expected = np.array(list(dataset.box_counts().values())) * len(found) / len(dataset.labelled)
-        self.thresholds = pseudo.Thresholds.by_rank(found, expected)
+        self.thresholds = pseudo.Thresholds.by_rank(found, expected).capped()
         return [self.thresholds.assign(boxes) for boxes in found]
 
     def _relabel(self) -> None:

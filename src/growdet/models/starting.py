@@ -41,7 +41,7 @@ def with_classes(model: Detector, classes: Sequence[str]) -> Detector:
         kept = [row for row, name in enumerate(classes) if name in before]
         rows = [before.index(classes[row]) for row in kept]
         for key, tensor in head.state_dict().items():
-            if tensor.ndim and key.startswith(("class_layers.", "exemplar_means")):
+            if tensor.ndim and key.startswith(head.by_class):
                 tensor.view(len(classes), -1)[kept] = old[key].cpu().reshape(len(before), -1)[rows]
             else:
                 tensor.copy_(old[key])

@@ -22,7 +22,7 @@ from growdet.models.heads.yolo import STRIDES, YoloHead
 from growdet.models.yolov9 import build_pgi
 from growdet.structures import Boxes, Target
 from growdet.training.loop import Schedule, batch_norms
-from growdet.training.recipe import Batch, Feed, Recipe
+from growdet.training.recipe import Batch, Feed, Feeding, Recipe
 from growdet.training.run import Run
 from growdet.training.settings import Settings
 from growdet.training.sizing import choose_tile, image_side, small_object_side
@@ -216,7 +216,7 @@ class AugmentedRecipe(Recipe):
     def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
         return AugmentedFeed(self, samples, stream)
 
-    def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
+    def pool_feed(self, pool: Sequence[Sample], share: float, judges: Sequence[Sample] = ()) -> Feeding:
         """Strong views from the start: on easy ones a student would only learn to repeat its teacher."""
         return pool, AugmentedFeed(self, pool, stream=1, least=0.7)
 

@@ -5,11 +5,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import zip_longest
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.data.augment import varied_view
@@ -22,8 +24,9 @@ from growdet.models.heads.locator import codebook_of
 from growdet.models.locating import MODEL_FILE
 from growdet.training.cache import DISK_BYTES, FeatureCache
 from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
+from growdet.training.likeness import Likeness, gist
 from growdet.training.loop import Schedule
-from growdet.training.recipe import Batch, Feed, Recipe
+from growdet.training.recipe import Batch, Feed, Feeding, Recipe
 from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
 from growdet.training.sizing import choose_tile, image_side, small_object_side
@@ -36,6 +39,8 @@ ENCODING_SHARE = 0.5  # of the time
 MOST_VIEWS_PER_IMAGE = 60
 BYTES_PER_PIXEL = 17  # of a cache entry
 RATE = 4e-3
+POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
+MOST_COMPARED = 100  # labelled images that a pool is compared with
 
 # With no deadline the work is planned for this machine, so that it is the same everywhere: 2 AVX2 cores.
 NOMINAL_PASS_SECONDS, NOMINAL_STEP_SECONDS = 0.18, 0.3
@@ -73,6 +78,7 @@ class CachedFeed:
 
 class CachedRecipe(Recipe):
     trains_backbone = False
+    pool_batches = 2  # the labelled views are known by heart by then
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))
@@ -139,24 +145,45 @@ class CachedRecipe(Recipe):
         )  # the clock has the last word
         return max(1, int(min(affordable, passes_on_disk) / sum(passes(view.size) for view in views)))
 
-    def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
+    def pool_feed(self, pool: Sequence[Sample], share: float, judges: Sequence[Sample] = ()) -> Feeding:
         """The student learns on the teacher's views, so none is encoded for it alone."""
         until = self.run.until(share)
-
-        def encode() -> list[int]:
-            ready = []
-            for position, sample in enumerate(pool):
-                self.run.advance("reading the pool", position / len(pool))
-                if all(map(self.can_read, self._looks_at(sample))):
-                    ready.append(position)
-                if ready and time.monotonic() > until:
-                    break
-            return ready
-
-        ready = [pool[position] for position in self.run.decide("ready", encode, f"{CHECKPOINTS}/pool.json")]
-        return ready, CachedFeed(
-            self, [view for sample in ready for view in self._looks_at(sample)], stream=1
+        places = self.run.decide(
+            "ready", lambda: self._encode_pool(pool, judges, until), f"{CHECKPOINTS}/pool.json"
         )
+        ready = [pool[position] for position in places]
+        clean = CachedFeed(self, [view for sample in ready for view in self._looks_at(sample)], stream=1)
+
+        def feed(step: int, progress: float) -> Batch:
+            batch = clean(step, progress)
+            assert batch.features
+            patches, *others = batch.features
+            return replace(batch, features=[F.dropout2d(patches, POOL_DROPOUT), *others])
+
+        return ready, feed
+
+    def _gist(self, sample: Sample) -> Tensor | None:
+        view = self.rule.views(sample)[0]
+        return gist(self.cache[view].features[0]) if self.can_read(view) else None
+
+    def _encode_pool(self, pool: Sequence[Sample], judges: Sequence[Sample], until: float) -> list[int]:
+        """The places of the images that are ready. Those of another kind would only teach the teacher's mistakes."""
+        studied = self.studied()
+        known = map(self._gist, [*studied[:: len(studied) // MOST_COMPARED + 1], *judges])
+        likeness, ready, unlike = Likeness([each for each in known if each is not None]), [], 0
+        for position, sample in enumerate(pool):
+            self.run.advance("reading the pool", position / len(pool))
+            if (own := self._gist(sample)) is None:
+                continue
+            if not likeness.admits(own):
+                unlike += 1
+            elif all(map(self.can_read, self._looks_at(sample))):
+                ready.append(position)
+            if time.monotonic() > until:
+                break
+        if unlike:
+            self.run.say(f"Pool: left out {unlike} images that are unlike the labelled and validation ones")
+        return ready
 
     def start(self, share: float) -> Feed:
         try:

@@ -53,6 +53,7 @@ class Batch:
 
 # (step, progress from 0 to 1) -> an augmented batch. The same step always gives the same batch.
 Feed = Callable[[int, float], Batch]
+Feeding = tuple[Sequence[Sample], Feed]  # some images, and a feed of them
 
 
 def interleaved(main: Feed, other: Feed, every: int) -> Feed:
@@ -71,6 +72,7 @@ class Recipe(ABC):
     trains_backbone = True
     # A model errs differently at another size. The mean of several looks makes a teacher better than its student.
     looks = PLAIN, Look(1.2, True), Look(0.72, True)
+    pool_batches = 1  # for each batch of labelled images
     seconds_a_memory = 0.02  # to choose and store one image of it
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
@@ -112,8 +114,8 @@ class Recipe(ABC):
         """A feed of other images, which may spend `share` on getting ready. Each `stream` has its own draws."""
 
     @abstractmethod
-    def pool_feed(self, pool: Sequence[Sample], share: float) -> tuple[Sequence[Sample], Feed]:
-        """The unlabelled images that could be got ready in `share`, and a feed of them."""
+    def pool_feed(self, pool: Sequence[Sample], share: float, judges: Sequence[Sample] = ()) -> Feeding:
+        """The unlabelled images that could be got ready in `share`. The `judges` will test what they teach."""
 
     @abstractmethod
     def schedule(self, until: float) -> Schedule:

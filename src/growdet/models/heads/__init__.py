@@ -28,6 +28,7 @@ class Head(nn.Module, ABC):
     """One whose classes are learnt by gradient keeps them in `class_layers`, with each tensor's rows by class."""
 
     nms_iou = 0.7
+    by_class: tuple[str, ...] = ("class_layers.",)  # the prefixes of such tensors
 
     @abstractmethod
     def forward(self, levels: list[Tensor]) -> Any:

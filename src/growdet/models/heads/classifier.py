@@ -19,6 +19,7 @@ class ClassOutputs:
 
 
 class ClassifierHead(Head):
+    by_class = (*Head.by_class, "exemplar_means")
     exemplar_means: Tensor  # (C, width) the mean unit feature of each class's memory; zero if it has none
 
     def __init__(self, width: int, classes: int, side: int) -> None:
