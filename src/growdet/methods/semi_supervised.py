@@ -135,10 +135,10 @@ class PooledRun:
         left = self.run.seconds_left()
         if left is None:
             return LEAST_ALONE
-        usual = self.recipe.usual_seconds()
-        wanted = usual / max(left, 1)
+        useful = self.recipe.useful_seconds()
+        wanted = useful / max(left, 1)
         if wanted > MOST_ALONE and not self.recipe.settings.epochs:
-            minutes = math.ceil(2 * usual / 60)
+            minutes = math.ceil(2 * useful / 60)
             self.run.warn(
                 f"the labels alone can use this time, so the pool may not pay: try --minutes {minutes}"
             )

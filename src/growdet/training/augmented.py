@@ -229,7 +229,7 @@ class AugmentedRecipe(Recipe):
         """Small sets need more than large ones, though fewer views in all."""
         return max(30, round((1500 if self.untrained else 750) / len(self.dataset.labelled) ** 0.5))
 
-    def usual_seconds(self) -> float:
+    def useful_seconds(self) -> float:
         return self.usual_epochs * len(self.dataset.labelled) * self._seconds_at_size()
 
     def _seconds_at_size(self) -> float:

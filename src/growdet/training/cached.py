@@ -36,7 +36,10 @@ TILE_SIZE = 448
 OBJECT_PIXELS = 34  # the side that a smallish object should have in the input
 CROP = 336  # side of an augmented view
 ENCODING_SHARE = 0.5  # of the time
-MOST_VIEWS_PER_IMAGE = 60
+USEFUL_VIEWS_PER_IMAGE, MOST_VIEWS_PER_IMAGE = (
+    7,
+    60,
+)  # up to the first, a view teaches more than one of a pool
 BYTES_PER_PIXEL = 17  # of a cache entry
 RATE = 4e-3
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
@@ -131,8 +134,9 @@ class CachedRecipe(Recipe):
     def schedule(self, until: float) -> Schedule:
         return Schedule(RATE, self.steps(), until)
 
-    def usual_seconds(self) -> float:
-        return self.nominal_seconds * self.pass_seconds / NOMINAL_PASS_SECONDS
+    def useful_seconds(self) -> float:
+        useful_passes = USEFUL_VIEWS_PER_IMAGE * len(self.dataset.labelled) / ENCODING_SHARE
+        return self.pass_seconds * max(self.nominal_seconds / NOMINAL_PASS_SECONDS, useful_passes)
 
     def _looks_at(self, sample: Sample) -> list[View]:
         return [view for look in self.looks for view in look.views(sample, self.rule)]

@@ -95,8 +95,8 @@ class Recipe(ABC):
     def batch_size(self, size: Size) -> int: ...
 
     @abstractmethod
-    def usual_seconds(self) -> float:
-        """About how long a run with no deadline would train on the labels, on this machine."""
+    def useful_seconds(self) -> float:
+        """About how long the labels alone can put to good use, on this machine."""
 
     @abstractmethod
     def pool_size(self, share: float) -> int:
