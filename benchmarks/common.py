@@ -46,6 +46,11 @@ class Ledger:
         return row
 
 
+def megabytes(usage) -> float:
+    """The peak memory in a process's resource usage."""
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def measure(command: Sequence[object], log: Path, environment: Mapping[str, str] | None = None) -> Row:
     """Run a whole command in a new process, with its output going to `log`. Needs Linux or macOS."""
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +64,7 @@ def measure(command: Sequence[object], log: Path, environment: Mapping[str, str]
     return {
         "seconds": time.monotonic() - began,
         "CPU seconds": usage.ru_utime + usage.ru_stime,
-        "peak MB": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak MB": megabytes(usage),
     }
 
 

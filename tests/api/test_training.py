@@ -9,7 +9,7 @@ from label_files import ROW, exif, image, put
 from PIL import Image
 
 import growdet
-from benchmarks.verbs import Shape, draw
+from benchmarks.shapes import Shape, draw
 from growdet.data.images import image_size, read_image
 from growdet.data.reading import read_dataset
 from growdet.errors import Interrupted, TrainingError

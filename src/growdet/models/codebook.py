@@ -1,6 +1,7 @@
 """What a box shows. A class is a code: a unit vector, compared by cosine with the box's whitened features."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -34,6 +35,12 @@ def _no_descriptors() -> Tensor:
 def _fingerprint(descriptor: Tensor) -> int:
     """A sort key that is as good as random, and does not depend on the order in which examples came."""
     return zlib.crc32(descriptor.numpy().tobytes())
+
+
+def choose_exemplars(descriptors: Iterable[Tensor]) -> Tensor:
+    """At most MOST_EXEMPLARS. Choosing among parts first, and then among the chosen, gives the same ones."""
+    kept = sorted((each.half() for each in descriptors), key=_fingerprint)[:MOST_EXEMPLARS]
+    return torch.stack(kept) if kept else _no_descriptors()
 
 
 def _table(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -73,8 +80,7 @@ class Code:
     def with_exemplars(self, descriptors: Tensor) -> "Code":
         if not (self.enrolled and len(descriptors)):
             return self
-        kept = sorted([*self.exemplars, *descriptors.half()], key=_fingerprint)[:MOST_EXEMPLARS]
-        return replace(self, exemplars=torch.stack(kept))
+        return replace(self, exemplars=choose_exemplars([*self.exemplars, *descriptors]))
 
 
 class Tables(nn.Module):

@@ -13,7 +13,7 @@ from growdet.api.workspace.marks import Mark
 from growdet.api.workspace.origin import CONFIDENCE
 from growdet.api.workspace.sights import Sight, typical
 from growdet.methods.enrolment import MOST_NEGATIVES
-from growdet.models.codebook import Code
+from growdet.models.codebook import Code, choose_exemplars
 from growdet.models.descriptors import DESCRIPTOR
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import codebook_of
@@ -47,6 +47,8 @@ class Learner:
         self._examples: dict[str, dict[int, tuple[Tensor, int]]] = {}  # by photo and class: a sum and a count
         self._sums: dict[int, Tensor] = defaultdict(lambda: torch.zeros(DESCRIPTOR, dtype=torch.float64))
         self._counts: Counter[int] = Counter()
+        self._exemplars: dict[int, dict[str, Tensor]] = defaultdict(dict)  # by class and photo
+        self._chosen: dict[Taught, Tensor] = {}  # of those, the ones that a class's code keeps
         self._negatives: dict[str, list[tuple[Mark, Tensor]]] = {}  # by photo
 
     def study(self, photo: str, marks: Sequence[Mark], descriptors: Tensor) -> None:
@@ -59,6 +61,10 @@ class Learner:
             else:
                 rows[mark.label].append(descriptor)
         examples = {label: (torch.stack(own).sum(0), len(own)) for label, own in rows.items()}
+        changed = {*rows, *self._examples.get(photo, {})}
+        for label in changed:
+            self._exemplars[label][photo] = choose_exemplars(rows[label])
+        self._chosen = {each: kept for each, kept in self._chosen.items() if each.label not in changed}
         self._tally(self._examples.get(photo, {}), -1)
         self._tally(examples, 1)
         self._examples[photo], self._negatives[photo] = examples, negatives
@@ -88,6 +94,15 @@ class Learner:
             replace(empty, mean=code.mean, count=min(code.count, GENERAL_EXAMPLES)) if self.general else code
         )
 
+    def _exemplars_of(self, taught: Taught, first: Code) -> Tensor:
+        """A code that has examples and no exemplars takes none, as a few new ones could not speak for it."""
+        if first.count and not len(first.exemplars):
+            return first.exemplars
+        if taught not in self._chosen:
+            every = torch.cat([first.exemplars, *self._exemplars[taught.label].values()])
+            self._chosen[taught] = choose_exemplars(every)
+        return self._chosen[taught]
+
     def recode(self, classes: Sequence[Taught]) -> None:
         """Give the detector those of these classes that have an example. With none, it is the starting model."""
         negatives = defaultdict(list)
@@ -98,6 +113,7 @@ class Learner:
         for each in classes:
             code = self._first_code(each)
             if count := self._counts[each.label]:
+                code = replace(code, exemplars=self._exemplars_of(each, code))
                 code = code.with_examples((self._sums[each.label] / count)[None], count)
             if code.count:
                 opposed = torch.cat([code.negatives, *negatives[each.label][-MOST_NEGATIVES:]])
