@@ -37,6 +37,13 @@ def test_sure_detections_beyond_the_expected_count_are_not_background():
     assert labels.kinds.tolist() == [Kind.OBJECT] * 4 + [Kind.UNCERTAIN]
 
 
+def test_scores_fall_only_in_a_pool_with_fewer_objects_than_expected():
+    found = [apart([0.5, 0.5], [0, 1]), Boxes.of()]
+    assert pseudo.discounted(found, np.array([2.0, 0]))[0].scores.tolist() == [0.5, 0.5]
+    sparse = pseudo.discounted(found, np.array([7 / pseudo.USUAL_YIELD, 0]))
+    assert sparse[0].scores.tolist() == pytest.approx([0.2, 0.5]) and len(sparse[1]) == 0
+
+
 def test_an_object_keeps_its_best_name():
     found = Boxes.of([[0, 0, 10, 10], [0, 0, 10, 11], [20, 0, 30, 10]], [1, 0, 0], [0.9, 0.5, 0.4])
     assert pseudo.one_label_each(found).scores.tolist() == pytest.approx([0.9, 0.4])

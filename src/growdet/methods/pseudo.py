@@ -10,6 +10,9 @@ from growdet.structures import Boxes, Floats, Kind, Target, box_iou
 RELIABLE_SHARE = 0.6  # of the objects expected
 LEAST_LOW, MOST_LOW, LEAST_HIGH, MOST_HIGH = 0.1, 0.15, 0.3, 0.4
 CERTAIN = 0.5  # from this score up, a reliable label counts as a true one
+USUAL_YIELD = (
+    0.4  # detections over LEAST_HIGH for each object expected; a pool that gives fewer is a sparse one
+)
 SAME_OBJECT_IOU = 0.6
 MIRRORED_VOTE = 0.35  # on an object's class; together such looks cannot turn a clear left into a right
 FAINT = 0.4  # times a model's threshold; a fainter detection is background
@@ -47,6 +50,19 @@ class Thresholds:
         kinds = np.where(reliable, Kind.OBJECT, Kind.UNCERTAIN)
         scores = np.where(reliable, np.minimum(1, found.scores / CERTAIN), found.scores)
         return Boxes.of(found.xyxy, found.labels, scores, kinds)
+
+
+def discounted(found: Sequence[Boxes], expected: Floats) -> list[Boxes]:
+    """Where objects are rarer than in the labelled images, a detection is likelier false: its odds fall as much."""
+    boxes = Boxes.join(found)
+    passed = ((boxes.scores >= LEAST_HIGH) & (expected[boxes.labels] > 0)).sum()
+    factors = np.where(expected > 0, min(1, (passed + 1) / (USUAL_YIELD * expected.sum() + 1)), 1)
+
+    def lowered(each: Boxes) -> Boxes:
+        right = each.scores * factors[each.labels]
+        return replace(each, scores=(right / (right + 1 - each.scores)).astype(np.float32))
+
+    return [lowered(each) for each in found]
 
 
 def one_label_each(found: Boxes) -> Boxes:

@@ -101,6 +101,7 @@ class TeacherStudent(Method):
         """The teacher's detections as labels. Counts are compared on whole images, so mosaics cannot skew them."""
         dataset = self.recipe.dataset
         expected = np.array(list(dataset.box_counts().values())) * len(found) / len(dataset.labelled)
+        found = pseudo.discounted(found, expected)
         self.thresholds = pseudo.Thresholds.by_rank(found, expected).capped()
         return [self.thresholds.assign(boxes) for boxes in found]
 
