@@ -27,7 +27,7 @@ from growdet.training.recipe import Feed, Recipe, interleaved
 from growdet.training.run import CHECKPOINTS, Run
 
 ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
-LEAST_ALONE, MOST_ALONE, JUDGED_FROM = 0.28, 0.65, 0.9  # shares of the time for training
+LEAST_ALONE, MOST_ALONE, JUDGED_FROM = 0.15, 0.65, 0.9  # shares of the time for training
 ENCODING_SHARE = 0.6  # of the time that is left after the labels alone
 UNTIMED_POOL = 2.0  # with no deadline, times the work of training on the labels
 KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from a small pool
