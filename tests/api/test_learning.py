@@ -34,6 +34,17 @@ def test_new_classes_are_learnt_and_old_ones_kept(learnt, trained, parts, more_p
     assert "AP before" in (learnt / "report.html").read_text()
 
 
+def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained, more_parts, tmp_path):
+    enrolled = growdet.load(trained).enroll(more_parts, classes=["gear"])
+    assert enrolled.ancestor.parent == trained
+    enrolled.save(file := tmp_path / "more.safetensors")
+    assert trained.parent.name.encode() not in file.read_bytes()
+    quick = "--batch", 4, "--epochs", 1, "--out", tmp_path / "run"
+    code, _, err = cli("learn", file, more_parts, "--classes", "spanner", *quick)
+    assert code == 0 and f"earlier classes, in {trained / 'memory'}" in err
+    assert "after, on 7 validation images" in err
+
+
 def test_old_codes_and_whitenings_are_frozen(learnt, trained):
     before, after = (codebook_of(growdet.load(run).detector) for run in (trained, learnt))
     assert torch.equal(after.vectors[:2], before.vectors)

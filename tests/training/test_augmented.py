@@ -1,5 +1,6 @@
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,6 +49,17 @@ def recipe_of(dataset, folder, **options):
     torch.manual_seed(0)
     model = run.device.place(starting_model("yolov9-t", "scratch", dataset.classes))
     return recipe_for(model, dataset, settings, run)
+
+
+def test_large_objects_are_not_cut_up_by_mosaics_until_images_repeat(tmp_path):
+    dataset = drawn(tmp_path, ["block"])
+    large = [replace(sample, target=Target(Boxes.of([0, 0, 100, 90]))) for sample in dataset.samples]
+
+    def pieces(dataset, step):
+        return np.mean([len(view.pieces) for view in recipe_of(dataset, tmp_path).start(1)(step, 0.5).views])
+
+    assert pieces(dataset, 0) > 3
+    assert pieces(Dataset(["block"], large), 0) == 1 and pieces(Dataset(["block"], large), LATE) == 4
 
 
 def test_a_batch_follows_from_its_step_alone(tmp_path, monkeypatch):

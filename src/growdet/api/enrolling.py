@@ -32,7 +32,7 @@ def _read_boxes(
 
 
 def _keep(detector: Detector, like: Model, out: PathLike | None) -> Model:
-    model = Model(detector, None if out is None else Path(out), *like.device_options)
+    model = Model(detector, None if out is None else Path(out), *like.device_options, ancestor=like.ancestor)
     if out is not None:
         model.save(out, overwrite=True)
     return model

@@ -53,8 +53,9 @@ def learn(
         earlier = run.device.place(copy.deepcopy(source.detector))
         read = read_data(settings, run, source.classes)
         check_task(source.card, settings, read)
-        before = Memory.beside(source.path, source.classes, read.training.classes)
-        run.say(f"Memory: {len(before.samples)} images of the {len(source.classes)} earlier classes")
+        before = Memory.beside(source.ancestor, source.classes, read.training.classes)
+        place = f", in {before.samples[0].path.parent}" if before.samples else ""
+        run.say(f"Memory: {len(before.samples)} images of the {len(source.classes)} earlier classes{place}")
         open_run(settings, run, read.training)
         detector = run.device.place(with_classes(copy.deepcopy(earlier), read.training.classes))
         dataset, held = read.split(run.seed)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 import growdet
+from growdet.api import ancestry
 from growdet.data.images import IMAGE_SUFFIXES
 from growdet.files import PathLike, refuse_existing
 from growdet.inference import engines
@@ -34,9 +35,10 @@ class Model:
         device: str | None = None,
         precision: str | None = None,
         engine: str | None = None,
+        ancestor: Path | None = None,
     ) -> None:
         engines.check_options(engine, precision)
-        self._origin, self.path = detector, path
+        self._origin, self.path, self._ancestor = detector, path, ancestor
         self.device_options, self.engine_option = (device, precision), engine
         self.metrics: Metrics | None = None  # as measured at the end of the training that returned it
 
@@ -58,6 +60,11 @@ class Model:
     @property
     def classes(self) -> list[str]:
         return list(self.card.classes)
+
+    @property
+    def ancestor(self) -> Path | None:
+        """The model file that its memory lies beside, if it has one: its own, or one that it was made from."""
+        return self._ancestor or (self.path and ancestry.trace(self.path))
 
     @cached_property
     def device(self) -> "Device":
@@ -90,6 +97,7 @@ class Model:
 
         refuse_existing(Path(path), overwrite)
         save_detector(self.detector, Path(path))
+        ancestry.note(Path(path), self.ancestor)
 
     @overload
     def predict(self, source: Image.Image, **options: Any) -> "Prediction": ...
@@ -144,7 +152,7 @@ def load(
         path = locate(model)
         model = Model(open_model(path), path, device, precision, engine)
     elif (device, precision, engine) != (None, None, None):
-        model = Model(model._origin, model.path, device, precision, engine)
+        model = Model(model._origin, model.path, device, precision, engine, model._ancestor)
     if nearest_mean:
         from growdet.models.resnets import by_nearest_mean
 

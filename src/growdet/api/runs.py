@@ -138,7 +138,9 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
             settings.val, purpose="eval", stored_frame=settings.stored_frame, landmarks=settings.landmarks
         )
     else:
-        validation = read_validation(settings.data, **shared)
+        # --classes chooses what is taught. The earlier classes are scored too, to see whether they are kept.
+        scored = settings.classes and list(dict.fromkeys([*settings.classes, *earlier]))
+        validation = read_validation(settings.data, **shared | {"classes": scored})
     if validation:
         introduce("Validation", validation, run.watcher)
         validation = numbered_as(labelling_only(validation), classes, run.watcher)

@@ -21,10 +21,11 @@ from growdet.data.views import InputRule, Piece, View, loader
 from growdet.errors import DataError, ModelError
 from growdet.files import write_atomic
 from growdet.models.detector import Detector
+from growdet.models.locating import MEMORY_FOLDER
 from growdet.structures import Affine, Boxes, Kind, Target, box_cover
 from growdet.training.recipe import Recipe
 
-FOLDER, INDEX, FORMAT_VERSION = "memory", "memory.json", 1
+INDEX, FORMAT_VERSION = "memory.json", 1
 CANDIDATES = 3  # looked at for each image that is kept
 SPARE_DETAIL = 1.4  # times the resolution that prediction uses, for views that zoom in
 
@@ -66,7 +67,7 @@ class Memory:
     @classmethod
     def beside(cls, model_file: Path | None, old: Sequence[str], classes: list[str]) -> "Memory":
         """What the model's run remembers of its `old` classes, numbered by `classes`. It may be nothing."""
-        if model_file is None or not (path := model_file.parent / FOLDER / INDEX).is_file():
+        if model_file is None or not (path := model_file.parent / MEMORY_FOLDER / INDEX).is_file():
             return cls(classes)
         try:
             index = _Index.model_validate_json(path.read_bytes())
@@ -93,7 +94,7 @@ class Memory:
 
     def write(self, run_folder: Path, rule: InputRule) -> None:
         """The index goes after its pictures, and what it does not list is removed last."""
-        folder, index = run_folder / FOLDER, _Index()
+        folder, index = run_folder / MEMORY_FOLDER, _Index()
         places: dict[Sample, int] = {}
         for sample in self.samples:
             try:
@@ -114,7 +115,7 @@ class Memory:
     def _store(self, sample: Sample, folder: Path, rule: InputRule) -> _Picture:
         """No larger than the model can use. Of a tiled image, only the tile with the most objects."""
         assert sample.target is not None
-        if sample.path.parent.name == FOLDER and (sample.path.parent / INDEX).is_file():
+        if sample.path.parent.name == MEMORY_FOLDER and (sample.path.parent / INDEX).is_file():
             # Already small, and encoding it again at every step of learning would wear it down.
             size, boxes, content = (
                 (sample.width, sample.height),

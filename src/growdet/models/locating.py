@@ -5,7 +5,7 @@ from pathlib import Path
 from growdet.errors import ModelError
 from growdet.files import PathLike
 
-MODEL_FILE = "model.safetensors"  # in a run folder
+MODEL_FILE, MEMORY_FOLDER = "model.safetensors", "memory"  # in a run folder
 EXPORT_FILES = {"openvino": "model.xml", "onnx": "model.onnx"}  # in the folder of an export
 BASE = Path(__file__).with_name("base.safetensors")
 

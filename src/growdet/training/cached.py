@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -26,6 +25,7 @@ from growdet.training.cache import DISK_BYTES, FeatureCache
 from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
 from growdet.training.likeness import Likeness, gist
 from growdet.training.loop import Schedule
+from growdet.training.priority import drawing_odds, enough_for_every_class, rare_classes_first, shows_objects
 from growdet.training.recipe import Batch, Feed, Feeding, Recipe
 from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
@@ -219,16 +219,16 @@ class CachedRecipe(Recipe):
         views = [view for position, view in enumerate(views[:count]) if position not in damaged]
         if not views:
             raise DataError(f"none of {len(samples)} images can be read; the first is {samples[0].path}")
-        self.encoded = earlier + list(filter(_shows_objects, views))
+        self.encoded = earlier + list(filter(shows_objects, views))
         return CachedFeed(self, views, stream)
 
     def _encode(self, views: list[View], until: float) -> tuple[int, list[int]]:
         """How many there was time for, and which are damaged. Enough to show each class come first."""
-        damaged, least = [], _enough_for_every_class(views)
+        damaged, least = [], enough_for_every_class(views)
         for position, view in enumerate(views):
             if not self.can_read(view):
                 damaged.append(position)
-            elif _shows_objects(view):
+            elif shows_objects(view):
                 self.encoded.append(view)
             self.run.advance("reading images", (position + 1) / len(views))
             if time.monotonic() > until and position >= least:
@@ -241,8 +241,8 @@ class CachedRecipe(Recipe):
         spent = 0.0
         # Tiles are plentiful and mostly empty, so they leave room for views that hold objects.
         plain_budget = budget * (0.5 if self.rule.tile else 1.0)
-        plain = _rare_classes_first([view for sample in samples for view in self.rule.views(sample)], rng)
-        least = _enough_for_every_class(plain)
+        plain = rare_classes_first([view for sample in samples for view in self.rule.views(sample)], rng)
+        least = enough_for_every_class(plain)
         for count, view in enumerate(plain):
             if spent >= plain_budget and count >= least:
                 break
@@ -252,7 +252,7 @@ class CachedRecipe(Recipe):
         side = min(CROP, max(2, round(self.rule.size / self.rule.multiple)) * self.rule.multiple)
         used = self.steps() * self.batch_size((side, side)) / 2  # a view seen less than twice is a poor buy
         count = int(min((budget - spent) / passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used))
-        odds = _odds(samples)
+        odds = drawing_odds(samples)
         for index in rng.choice(len(samples), max(0, count), p=odds / odds.sum()):
             yield varied_view(samples[index], samples, self.rule, (side, side), rng)
 
@@ -269,41 +269,3 @@ class CachedRecipe(Recipe):
     def studied(self) -> list[Sample]:
         shown = {piece.sample.path for view in self.encoded for piece in view.pieces}
         return [sample for sample in self.dataset.labelled if sample.path in shown]
-
-
-def _shows_objects(view: View) -> bool:
-    return len(view.target().boxes.objects) > 0
-
-
-def _rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View]:
-    """Shuffled so that any first part holds every class, and some views with no objects, about equally."""
-    labels = [np.unique(view.target().boxes.objects.labels) for view in views]
-    frequency = np.bincount(np.concatenate(labels))
-    groups = defaultdict(list)
-    for index in rng.permutation(len(views)):
-        present = labels[index]
-        groups[present[frequency[present].argmin()] if len(present) else -1].append(views[index])
-    ordered = [view for row in zip_longest(*groups.values()) for view in row if view]
-    return [ordered[index] for index in np.argsort(~_shows_a_further_class(ordered), kind="stable")]
-
-
-def _shows_a_further_class(views: list[View]) -> np.ndarray:
-    """For each view, whether it shows a class that none before it does."""
-    firsts: dict[int, int] = {}
-    for position, view in enumerate(views):
-        for label in view.target().boxes.objects.labels.tolist():
-            firsts.setdefault(label, position)
-    return np.isin(np.arange(len(views)), list(firsts.values()))
-
-
-def _enough_for_every_class(views: list[View]) -> int:
-    """How many of the first views are encoded even if the time is up, since a class with none gets no code."""
-    return int(np.flatnonzero(_shows_a_further_class(views)).max(initial=0)) + 1
-
-
-def _odds(samples: Sequence[Sample]) -> np.ndarray:
-    """How often each image is drawn for a varied view: more if it has a rare class or many objects."""
-    labels = [sample.boxes.objects.labels for sample in samples]
-    frequency = np.bincount(np.concatenate(labels))
-    odds = np.array([np.sqrt((1 / frequency[each]).sum()) for each in labels])
-    return np.where(odds > 0, odds, odds.mean() / 2 or 1.0)
