@@ -16,6 +16,7 @@ from ui.workbench import fingerprint, photos
 import growdet
 from growdet.api.workspace import Edit, Mark, Workspace
 from growdet.data.reading import read_dataset
+from growdet.models.heads.locator import codebook_of
 from growdet.structures import box_iou
 
 VERSION_1 = """
@@ -296,3 +297,20 @@ def test_photos_come_upright_whatever_their_names(tmp_path):
         }
         assert sizes == {"caf\\xe9.png": (30, 40), "données 1/猫 a.JPG": (300, 400)}
         draw(workspace, "caf\\xe9.png", "a", [[1, 2, 20, 30]])
+
+
+def test_the_contrast_between_classes_follows_every_edit(workspace, truth):
+    workspace.load_model()
+    workspace.wait()
+
+    def contrast():
+        return codebook_of(workspace.model().detector).contrast.vectors
+
+    for name in list(truth["0.jpg"])[:2]:
+        draw(workspace, "0.jpg", name, truth["0.jpg"][name])
+    before = contrast()
+    assert len(before) == 2
+    marks = draw(workspace, "1.jpg", name, truth["1.jpg"][name])
+    assert not contrast().equal(before)
+    workspace.labels.edit("1.jpg", Edit(remove=[mark.id for mark in marks]))
+    assert contrast().equal(before)

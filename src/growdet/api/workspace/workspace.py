@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -234,6 +235,7 @@ class Workspace:
             return self.training
 
     def _train(self, job: Job, dataset: Dataset, origin: Origin, minutes: float) -> str:
+        started = time.monotonic()  # copying thousands of photos is part of the minutes
         runs = (f"runs/{number}" for number in itertools.count(1))
         run = next(run for run in runs if not (self.store.home / run).exists())
         out = self.store.home / run
@@ -249,6 +251,7 @@ class Workspace:
                     start=None if origin.start == "base" else origin.start,
                     unlabeled=[listing] if pool else [],
                     minutes=minutes,
+                    started=started,
                     device=self._device_options[0],
                     precision=self._device_options[1],
                     watcher=job,
