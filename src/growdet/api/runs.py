@@ -139,8 +139,8 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
         )
     else:
         # --classes chooses what is taught. The earlier classes are scored too, to see whether they are kept.
-        scored = settings.classes and list(dict.fromkeys([*settings.classes, *earlier]))
-        validation = read_validation(settings.data, **shared | {"classes": scored})
+        shared["classes"] = settings.classes and list(dict.fromkeys([*settings.classes, *earlier]))
+        validation = read_validation(settings.data, **shared)
     if validation:
         introduce("Validation", validation, run.watcher)
         validation = numbered_as(labelling_only(validation), classes, run.watcher)
