@@ -10,9 +10,7 @@ from growdet.structures import Boxes, Floats, Kind, Target, box_iou
 RELIABLE_SHARE = 0.6  # of the objects expected
 LEAST_LOW, MOST_LOW, LEAST_HIGH, MOST_HIGH = 0.1, 0.15, 0.3, 0.4
 CERTAIN = 0.5  # from this score up, a reliable label counts as a true one
-USUAL_YIELD = (
-    0.4  # detections over LEAST_HIGH for each object expected; a pool that gives fewer is a sparse one
-)
+USUAL_YIELD = 0.4  # detections over LEAST_HIGH for each object expected; with fewer, a pool is sparse
 SAME_OBJECT_IOU = 0.6
 MIRRORED_VOTE = 0.35  # on an object's class; together such looks cannot turn a clear left into a right
 FAINT = 0.4  # times a model's threshold; a fainter detection is background

@@ -36,10 +36,8 @@ TILE_SIZE = 448
 OBJECT_PIXELS = 34  # the side that a smallish object should have in the input
 CROP = 336  # side of an augmented view
 ENCODING_SHARE = 0.5  # of the time
-USEFUL_VIEWS_PER_IMAGE, MOST_VIEWS_PER_IMAGE = (
-    7,
-    60,
-)  # up to the first, a view teaches more than one of a pool
+USEFUL_VIEWS_PER_IMAGE = 7  # up to here, a labelled view teaches more than one of a pool
+MOST_VIEWS_PER_IMAGE = 60
 BYTES_PER_PIXEL = 17  # of a cache entry
 RATE = 4e-3
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
