@@ -100,7 +100,7 @@ class LinearLayer(nn.Linear):
     """The baselines' class layer. It starts as the first phase's cosine layer, for features of the usual length."""
 
     @classmethod
-    def after(cls, earlier: nn.Module, classes: int, feature_length: float) -> "LinearLayer":
+    def after(cls, earlier: nn.Module, classes: int, feature_length: float) -> LinearLayer:
         layer = cls(64, classes)
         if isinstance(earlier, cls):
             weight, bias = earlier.weight, earlier.bias

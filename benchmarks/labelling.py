@@ -25,7 +25,6 @@ import growdet
 from benchmarks.common import Ledger, Row, benchmark_parser, header
 from benchmarks.sets import TASKS, some
 from growdet.api.workspace import Mark, sights
-from growdet.api.workspace.learner import Learner, Taught
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
 from growdet.data.synthetic import draw_scene
@@ -33,6 +32,7 @@ from growdet.evaluation.metrics import evaluate
 from growdet.files import write_atomic
 from growdet.methods.selection import most_useful
 from growdet.models.card import LEAST_CONFIDENCE
+from growdet.workspace.learner import Learner, Taught
 
 MOST_IMAGES, POOL = (
     700,

@@ -7,7 +7,15 @@ import pytest
 from label_files import image, put
 from PIL import Image, ImageOps
 
-from growdet.data.images import content_hash, find_images, image_size, inspect_image, read_image, to_rgb
+from growdet.data.images import (
+    Levels,
+    content_hash,
+    find_images,
+    image_size,
+    inspect_image,
+    read_image,
+    to_rgb,
+)
 from growdet.errors import DataError
 
 
@@ -47,7 +55,7 @@ def test_a_small_decode_is_never_below_the_size_asked(tmp_path, at_least, size):
 def test_16_bits_are_scaled(tmp_path, suffix):
     Image.fromarray(np.array([[0, 32896, 65535]], np.uint16)).save(path := tmp_path / f"a{suffix}")
     assert np.asarray(read_image(path))[0].tolist() == [[0] * 3, [128] * 3, [255] * 3]
-    assert read_image(path, white_level=4095).getpixel((1, 0)) == (128,) * 3  # never clipped
+    assert read_image(path, levels=Levels(4095)).getpixel((1, 0)) == (128,) * 3  # never clipped
 
 
 @pytest.mark.parametrize("values", [(0, 32896, 65535), (0, 2056, 4095)])
@@ -92,7 +100,7 @@ def test_heic_loads_upright(tmp_path, request, suffix):
 
 def test_heic_without_its_decoder_names_the_file_and_the_extra(tmp_path):
     code = "import sys; sys.modules['pi_heif'] = None\n"
-    code += "from growdet.data.images import read_image; read_image(sys.argv[1])"
+    code += "from growdet.data.images import Levels, read_image; read_image(sys.argv[1])"
     run = subprocess.run([sys.executable, "-c", code, put(tmp_path / "a.heic", b"x")], capture_output=True)
     last = run.stderr.decode().splitlines()[-1]
     assert "DataError" in last and "a.heic" in last and ".[heic]" in last

@@ -99,8 +99,8 @@ def test_a_12_bit_set_has_one_white_level(tmp_path):
         Image.fromarray(np.full((100, 100), value, np.uint16)).save(tmp_path / f"{name}.png")
         put(tmp_path / f"{name}.txt", ROW)
     dataset = read_dataset(tmp_path)
-    assert dataset.white_level == 4095
-    greys = [read_image(s.path, white_level=dataset.white_level).getpixel((0, 0))[0] for s in dataset.samples]
+    assert dataset.levels.white == 4095
+    greys = [read_image(s.path, levels=dataset.levels).getpixel((0, 0))[0] for s in dataset.samples]
     assert greys == [255, 16]
 
 

@@ -21,13 +21,13 @@ def info(model: ModelLike) -> dict[str, Any]:
     return _described(loaded.detector)
 
 
-def _named(name: str) -> "Detector | None":
+def _named(name: str) -> Detector | None:
     from growdet.models import catalog
 
     return catalog.build_named(name, COCO_CLASSES) if catalog.is_model_name(name) else None
 
 
-def _described(detector: "Detector") -> dict[str, Any]:
+def _described(detector: Detector) -> dict[str, Any]:
     from growdet.inference.torch_engine import count_parameters
 
     return detector.card.model_dump() | count_parameters(detector)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from growdet.api.model import Model, ModelLike, load
 from growdet.api.predicting import check_conf, predict
-from growdet.api.workspace.existing import read_existing
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.formats.source import WHOLE
 from growdet.data.images import content_hash, image_size
@@ -20,6 +19,7 @@ from growdet.files import PathLike, refuse_existing
 from growdet.methods import selection
 from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures import Target
+from growdet.workspace.existing import read_existing
 
 FORMATS = "coco", "yolo", "voc"
 FAINT = 0.05  # the least score that counts as a hint of an object
@@ -132,7 +132,7 @@ def _most_useful(model: Model, images: list[Path], count: int, watcher: Watcher)
 
 
 def _by_looks(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
-    from growdet.api.workspace import sights
+    from growdet.workspace import sights
 
     eye, surveys = sights.Eye(model.detector, model.device, held=0), {}
     for position, image in enumerate(images):

@@ -30,7 +30,7 @@ class Model:
 
     def __init__(
         self,
-        detector: "Detector | ModelFile | Export",
+        detector: Detector | ModelFile | Export,
         path: Path | None = None,
         device: str | None = None,
         precision: str | None = None,
@@ -43,7 +43,7 @@ class Model:
         self.metrics: Metrics | None = None  # as measured at the end of the training that returned it
 
     @property
-    def detector(self) -> "Detector":
+    def detector(self) -> Detector:
         """The PyTorch network. An export has none."""
         if isinstance(self._origin, ModelFile | Export):
             self._origin = self._origin.detector()
@@ -67,7 +67,7 @@ class Model:
         return self._ancestor or (self.path and ancestry.trace(self.path))
 
     @cached_property
-    def device(self) -> "Device":
+    def device(self) -> Device:
         from growdet.models.device import Device
 
         return Device.choose(*self.device_options)
@@ -100,10 +100,10 @@ class Model:
         ancestry.note(Path(path), self.ancestor)
 
     @overload
-    def predict(self, source: Image.Image, **options: Any) -> "Prediction": ...
+    def predict(self, source: Image.Image, **options: Any) -> Prediction: ...
     @overload
     def predict(self, source: PathLike | np.ndarray | Sequence[Any] | int, **options: Any) -> Any: ...
-    def predict(self, source: Any, **options: Any) -> "Prediction | Predictions":
+    def predict(self, source: Any, **options: Any) -> Prediction | Predictions:
         """One image gives its Prediction. Anything else gives an iterator of them, which can `save` them."""
         predictions = growdet.predict(self, source, **options)
         return next(predictions) if _is_one_image(source) else predictions
@@ -111,16 +111,16 @@ class Model:
     def export(self, out: PathLike, **options: Any) -> Path:
         return growdet.export(self, out=out, **options)
 
-    def eval(self, data: PathLike, **options: Any) -> "Metrics":
+    def eval(self, data: PathLike, **options: Any) -> Metrics:
         return growdet.evaluate(self, data, **options)
 
-    def enroll(self, data: PathLike | None = None, **options: Any) -> "Model":
+    def enroll(self, data: PathLike | None = None, **options: Any) -> Model:
         return growdet.enroll(self, data, **options)
 
-    def learn(self, data: PathLike, **options: Any) -> "Model":
+    def learn(self, data: PathLike, **options: Any) -> Model:
         return growdet.learn(self, data, **options)
 
-    def forget(self, *classes: str, **options: Any) -> "Model":
+    def forget(self, *classes: str, **options: Any) -> Model:
         return growdet.forget(self, *classes, **options)
 
     def info(self) -> dict[str, Any]:

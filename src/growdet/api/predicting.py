@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from growdet.api.model import ModelLike, load
 from growdet.data.live import Live
@@ -23,10 +23,9 @@ from growdet.models.card import MAX_DETECTIONS
 from growdet.progress import SILENT, Follower, Progress, Watcher
 
 FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".json": "coco", ".csv": "csv"}
-T = TypeVar("T")
 
 
-def _alone(compute: Callable[[], T]) -> T:
+def _alone[T](compute: Callable[[], T]) -> T:
     return compute()
 
 
@@ -144,7 +143,7 @@ def predict(
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
     watcher = watcher if not team or team.leads else Follower()
-    pictures = Pictures(media, stride, reconnect, rule.white_level, watcher)
+    pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
     find = partial(

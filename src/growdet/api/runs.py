@@ -100,7 +100,7 @@ class Data:
     validation: Dataset | None
     pool: Pool | None
 
-    def without_pool(self) -> "Data":
+    def without_pool(self) -> Data:
         return replace(self, pool=None)
 
     def split(self, seed: int) -> tuple[Dataset, list[Sample]]:

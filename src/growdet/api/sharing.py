@@ -27,7 +27,7 @@ def shared(
 
     # Most turns are another's, so it looks further ahead than it would alone.
     for owner, image, outcome in overlapped(own, enumerate(images), threads, team.size):
-        origin = origin_of(image, card.input.white_level)
+        origin = origin_of(image, card.input.levels)
         place = origin["image"], origin.get("frame")
         fields = (
             {name: getattr(outcome, name) for name in SENT} if isinstance(outcome, Prediction) else outcome

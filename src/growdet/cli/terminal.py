@@ -48,7 +48,7 @@ class Terminal(Watcher):
         self.task = self.bar.add_task("", total=1, left="")
         self.logged = time.monotonic()
 
-    def __enter__(self) -> "Terminal":
+    def __enter__(self) -> Terminal:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -21,7 +21,7 @@ def _show_json(value: dict[str, Any]) -> None:
     print(dumps(value, indent=2))
 
 
-def _show_metrics(metrics: "Metrics") -> None:
+def _show_metrics(metrics: Metrics) -> None:
     def row(name: str, objects: int, *shares: float) -> list[object]:
         return [name, objects, *(f"{100 * share:.1f}" for share in shares)]
 
@@ -46,7 +46,7 @@ def _next_step(model: object) -> str:
     return f"Next: growdet predict {shlex.quote(str(model))} PHOTOS --out found"
 
 
-def _show_run(terminal: Terminal, model: "growdet.Model") -> None:
+def _show_run(terminal: Terminal, model: growdet.Model) -> None:
     terminal.clear()
     if model.metrics and model.path:
         _show_metrics(model.metrics)

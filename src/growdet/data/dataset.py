@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from growdet.data.images import Levels
 from growdet.structures import Boxes, Target
 
 
@@ -59,7 +60,7 @@ class Dataset:
     samples: list[Sample]
     problems: list[Problem] = field(default_factory=list)
     category_ids: dict[str, int] = field(default_factory=dict)  # by class name, as a COCO file gave them
-    white_level: int | None = None  # the value of white in its 16-bit images, if it has any
+    levels: Levels | None = None  # of its images with more than 8 bits, if it has any
     format: str = ""  # "yolo", "coco", "voc", "cvat", "labelme" or "crops"
     split: str = ""  # the split that was chosen
     image_folder: Path | None = None  # where its images were found
@@ -73,13 +74,13 @@ class Dataset:
         labels = Boxes.join([sample.boxes for sample in self.samples]).objects.labels
         return dict(zip(self.classes, np.bincount(labels, minlength=len(self.classes)).tolist(), strict=True))
 
-    def with_known(self, names: Sequence[str]) -> "Dataset":
+    def with_known(self, names: Sequence[str]) -> Dataset:
         """Say that its images are fully labelled for these classes alone, whichever others are added later."""
         known = frozenset(map(self.classes.index, names))
         samples = [replace(s, target=replace(s.target, known=known)) if s.target else s for s in self.samples]
         return replace(self, samples=samples)
 
-    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
         """Number the boxes by `classes`, matched by name. Boxes of other classes are dropped."""
         index = {name: position for position, name in enumerate(classes)}
         table = np.array([index.get(name, -1) for name in self.classes], np.int64)

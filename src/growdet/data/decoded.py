@@ -27,7 +27,7 @@ class DecodedImages:
         x1, y1, x2, y2 = self.rule.windows(sample.width, sample.height)[0]
         scale = SPARE_DETAIL * self.rule.size / max(x2 - x1, y2 - y1)
         needed = math.ceil(sample.width * scale), math.ceil(sample.height * scale)
-        image = read_image(sample.path, at_least=needed, white_level=self.rule.white_level)
+        image = read_image(sample.path, at_least=needed, levels=self.rule.levels)
         if image.width > needed[0]:
             image = image.resize(needed, Image.Resampling.BILINEAR)
         # Nothing is evicted: epochs visit every image in turn, so a recently used one is no likelier next.

@@ -39,6 +39,12 @@ _TURNS = {
 }
 
 
+class Levels(NamedTuple):
+    """How the values of images with more than 8 bits are brought to 8."""
+
+    white: int
+
+
 class Header(NamedTuple):
     """What is known of an image without decoding it."""
 
@@ -49,7 +55,7 @@ class Header(NamedTuple):
 
 
 def read_image(
-    path: PathLike, *, at_least: tuple[int, int] | None = None, white_level: int | None = None
+    path: PathLike, *, at_least: tuple[int, int] | None = None, levels: Levels | None = None
 ) -> Image.Image:
     """The upright RGB image. With `at_least` (width, height), a JPEG may come smaller, but never below it."""
     with _opened(path) as (image, file):
@@ -57,20 +63,20 @@ def read_image(
         if at_least:
             width, height = (max(1, side) for side in at_least)
             image.draft(None, (height, width) if turn >= 5 else (width, height))
-        return _upright(_flatten(_decode(image, file), white_level), turn)
+        return _upright(_flatten(_decode(image, file), levels), turn)
 
 
-def to_rgb(image: Image.Image | NDArray[Any], white_level: int | None = None) -> Image.Image:
+def to_rgb(image: Image.Image | NDArray[Any], levels: Levels | None = None) -> Image.Image:
     """An image held in memory, as upright RGB. Arrays are (H, W) or (H, W, C), in RGB or RGBA order."""
     if isinstance(image, Image.Image):
-        return _upright(_flatten(image, white_level), _pending_turn(image))
+        return _upright(_flatten(image, levels), _pending_turn(image))
     if image.ndim == 3 and image.shape[2] == 1:
         image = image[..., 0]
     if image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)) or not image.size:
         raise DataError(f"an image array must be (height, width) or (height, width, 3), not {image.shape}")
     if image.dtype.kind not in "buif":
         raise DataError(f"an image array must hold numbers, not {image.dtype}")
-    return _flatten(Image.fromarray(_eight_bits(image, white_level)), None)
+    return _flatten(Image.fromarray(_eight_bits(image, levels)), None)
 
 
 def image_size(path: PathLike) -> tuple[int, int]:
@@ -93,7 +99,7 @@ def inspect_image(path: PathLike) -> Header:
         return header
 
 
-def white_level_of(paths: Iterable[Path]) -> int | None:
+def levels_of(paths: Iterable[Path]) -> Levels | None:
     """The smallest usual range that holds every value in these deep images, such as 4095 for 12 bits."""
     level = None
     for path in paths:
@@ -104,7 +110,7 @@ def white_level_of(paths: Iterable[Path]) -> int | None:
             continue  # whoever needs its pixels reports it
         if level >= _WHITE_LEVELS[-1]:
             break
-    return level
+    return Levels(level) if level else None
 
 
 def walk_files(folder: Path, suffixes: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
@@ -251,10 +257,10 @@ def _decode_deep_colour(image: Any, file: IO[bytes]) -> NDArray[np.uint16]:
     return high << 8 | np.asarray(again)
 
 
-def _flatten(image: Image.Image | NDArray[Any], white_level: int | None) -> Image.Image:
+def _flatten(image: Image.Image | NDArray[Any], levels: Levels | None) -> Image.Image:
     """A new 8-bit RGB image, with white behind anything transparent."""
     if isinstance(image, np.ndarray) or image.mode[0] in "IF":
-        image = Image.fromarray(_eight_bits(np.asarray(image), white_level))
+        image = Image.fromarray(_eight_bits(np.asarray(image), levels))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -266,9 +272,11 @@ def _fitting_level(values: NDArray[Any]) -> int:
     return next((level for level in levels if peak <= level), int(peak))
 
 
-def _eight_bits(values: NDArray[Any], white_level: int | None) -> NDArray[np.uint8]:
+def _eight_bits(values: NDArray[Any], levels: Levels | None) -> NDArray[np.uint8]:
     if values.dtype == np.uint8:
         return values
-    level = max(white_level or 0, _fitting_level(values))  # a brighter image than expected is never clipped
+    level = max(
+        levels.white if levels else 0, _fitting_level(values)
+    )  # a brighter image than expected is never clipped
     scaled = np.nan_to_num(values.astype(np.float32)) * np.float32(255 / level)
     return scaled.round().clip(0, 255).astype(np.uint8)

@@ -49,7 +49,7 @@ def write_results(
     return stream.count
 
 
-def _write_keeping(stream: "_Stream", results: Iterable[Result], out: Path) -> None:
+def _write_keeping(stream: _Stream, results: Iterable[Result], out: Path) -> None:
     stopped = None
     with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         try:

@@ -10,7 +10,7 @@ from growdet.data.cleaning import clean
 from growdet.data.dataset import Dataset, Problem
 from growdet.data.formats.recognising import open_source
 from growdet.data.formats.source import Source, split_role
-from growdet.data.images import white_level_of
+from growdet.data.images import levels_of
 from growdet.errors import DataError
 from growdet.files import PathLike
 from growdet.structures import Boxes, Target
@@ -209,7 +209,7 @@ def _usable(
     dataset: Dataset, source: Source, wanted: Sequence[str] | None, *, strict: bool = True
 ) -> Dataset:
     _raise_fatal(dataset.problems)
-    dataset = replace(dataset, white_level=white_level_of(s.path for s in dataset.samples if s.deep))
+    dataset = replace(dataset, levels=levels_of(s.path for s in dataset.samples if s.deep))
     if not wanted:
         return dataset
     dataset = _named(dataset, source, wanted)

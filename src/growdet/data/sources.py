@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from growdet.data.images import IMAGE_SUFFIXES, find_files, to_rgb
+from growdet.data.images import IMAGE_SUFFIXES, Levels, find_files, to_rgb
 from growdet.data.live import Live, live_source, read_live
 from growdet.data.video import VIDEO_SUFFIXES, Frame, read_frames
 from growdet.errors import DataError
@@ -85,7 +85,7 @@ class Pictures:
     media: list[Media]
     stride: int
     reconnect: float  # seconds
-    white_level: int | None
+    levels: Levels | None
     watcher: Watcher
     done: float = 0.0  # share that has been read
 
@@ -101,7 +101,7 @@ class Pictures:
         several = not self.single or (isinstance(first, Path) and is_video(first))
         return several and not any(isinstance(each, Live) for each in self.media)
 
-    def read(self) -> Generator[Path | Frame | Image.Image, None, None]:
+    def read(self) -> Generator[Path | Frame | Image.Image]:
         for position, each in enumerate(self.media):
             try:
                 for picture in self._pictures(each):
@@ -120,7 +120,7 @@ class Pictures:
         elif isinstance(media, Path):
             yield from read_frames(media, self.stride, self.watcher) if is_video(media) else [media]
         elif isinstance(media, Image.Image | np.ndarray):
-            yield to_rgb(media, self.white_level)  # a copy, since the caller may fill its buffer again
+            yield to_rgb(media, self.levels)  # a copy, since the caller may fill its buffer again
         else:
             for source in media:
                 for each in find_media([source]):

@@ -43,7 +43,7 @@ class Frame:
     number: int  # in the source, from 0
     seconds: float  # since its first frame
     rate: Fraction  # frames a second, after the stride
-    decoded: "VideoFrame"
+    decoded: VideoFrame
     video: str = ""  # the name of its source
     done: float = 0.0  # share of the video that came before it, where its length is known
 
@@ -86,7 +86,7 @@ def open_video(address: str, name: str, **options: Any) -> Iterator[Any]:
         raise DataError(f"cannot read {name}: {error.strerror}") from error
 
 
-def decode(stream: Any) -> Iterator["VideoFrame | None"]:
+def decode(stream: Any) -> Iterator[VideoFrame | None]:
     """The frames of an open stream, with None in place of one that is damaged."""
     damaged = _av().InvalidDataError
     for packet in stream.container.demux(stream):

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from growdet.data.dataset import Sample
-from growdet.data.images import read_image
+from growdet.data.images import Levels, read_image
 from growdet.structures import Affine, Boxes, Kind, Pixels, Target, box_area
 
 FILL = (114, 114, 114)
@@ -46,7 +46,7 @@ class Piece:
     affine: Affine  # from the image to the view
     window: Window  # the view's pixels that it fills
 
-    def mirrored(self) -> "Piece":
+    def mirrored(self) -> Piece:
         """Within its window."""
         return replace(self, affine=self.affine.then(Affine(-1, 1, self.window[0] + self.window[2])))
 
@@ -64,12 +64,12 @@ def _scaled(size: Size, affine: Affine) -> Size:
     return math.ceil(size[0] * abs(affine.scale_x)), math.ceil(size[1] * abs(affine.scale_y))
 
 
-def loader(white_level: int | None = None) -> Loader:
+def loader(levels: Levels | None = None) -> Loader:
     """Reads a piece's image from disk, no larger than the piece needs."""
 
     def load(piece: Piece) -> Image.Image:
         needed = _scaled((piece.sample.width, piece.sample.height), piece.affine)
-        return read_image(piece.sample.path, at_least=needed, white_level=white_level)
+        return read_image(piece.sample.path, at_least=needed, levels=levels)
 
     return load
 
@@ -80,7 +80,7 @@ class View:
     pieces: tuple[Piece, ...]
 
     @classmethod
-    def of(cls, size: Size, *placed: tuple[Sample, Affine, Window | None]) -> "View":
+    def of(cls, size: Size, *placed: tuple[Sample, Affine, Window | None]) -> View:
         """Each sample goes through its affine and is cut to its window, which None leaves at the whole view."""
         pieces = [
             Piece(sample, affine, covered((sample.width, sample.height), affine, window or (0, 0, *size)))
@@ -88,7 +88,7 @@ class View:
         ]
         return cls(size, tuple(p for p in pieces if p.window[2] > p.window[0] and p.window[3] > p.window[1]))
 
-    def mirrored(self) -> "View":
+    def mirrored(self) -> View:
         return replace(self, pieces=tuple(piece.mirrored() for piece in self.pieces))
 
     def render(self, load: Loader) -> Pixels:
@@ -125,6 +125,13 @@ class InputRule:
     multiple: int  # of both sides
     white_level: int | None = None  # of 16-bit images
     tile: int | None = None  # images are cut into squares of this many of their own pixels
+
+    @property
+    def levels(self) -> Levels | None:
+        return Levels(self.white_level) if self.white_level else None
+
+    def with_levels(self, levels: Levels | None) -> InputRule:
+        return replace(self, white_level=levels.white) if levels else self
 
     def frame(self, width: int, height: int) -> tuple[Size, Affine]:
         """The network's input size for an image, and the map into it."""

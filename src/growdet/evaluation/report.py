@@ -145,9 +145,7 @@ def _draw_mistakes(image: _Judged, dataset: Dataset) -> Image.Image | None:
     """None if the file has gone since it was scored, which must not cost the whole report."""
     sample, match = image.sample, image.match
     try:
-        pixels = read_image(
-            sample.path, at_least=(_PICTURE_SIDE, _PICTURE_SIDE), white_level=dataset.white_level
-        )
+        pixels = read_image(sample.path, at_least=(_PICTURE_SIDE, _PICTURE_SIDE), levels=dataset.levels)
     except DataError:
         return None
     zoom = _PICTURE_SIDE / max(pixels.size)  # a small image grows, so that its labels fit

@@ -27,7 +27,7 @@ class Engine(Protocol):
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
         """At most `limit` detections over `conf`, best first, in the pixels given."""
 
-    def for_many(self) -> "Engine":
+    def for_many(self) -> Engine:
         """The same results, at the most images a second in place of the shortest wait for one."""
 
 

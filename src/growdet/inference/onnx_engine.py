@@ -32,7 +32,7 @@ class OnnxEngine:
     def __str__(self) -> str:
         return "ONNX Runtime"
 
-    def for_many(self) -> "OnnxEngine":
+    def for_many(self) -> OnnxEngine:
         return self
 
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:

@@ -121,7 +121,7 @@ class OpenVinoEngine:
     def __str__(self) -> str:
         return f"OpenVINO, {self.precision}"
 
-    def for_many(self) -> "OpenVinoEngine":
+    def for_many(self) -> OpenVinoEngine:
         self.sibling = self.sibling or OpenVinoEngine(self.card, self.stages, self.precision, many=True)
         return self.sibling
 

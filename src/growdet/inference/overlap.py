@@ -3,15 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from growdet.errors import GrowdetError
 
-T = TypeVar("T")
-U = TypeVar("U")
 
-
-def overlapped(work: Callable[[T], U], items: Iterable[T], threads: int, reach: int = 1) -> Iterator[U]:
+def overlapped[T, U](work: Callable[[T], U], items: Iterable[T], threads: int, reach: int = 1) -> Iterator[U]:
     """`map`, on threads: decoders and engines release the GIL. With none, nothing is taken ahead of its turn."""
     if not threads:
         yield from map(work, items)

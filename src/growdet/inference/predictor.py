@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from growdet.data.images import image_size, read_image, to_rgb
+from growdet.data.images import Levels, image_size, read_image, to_rgb
 from growdet.data.video import Frame
 from growdet.data.views import InputRule, Size, Window
 from growdet.errors import DataError, GrowdetError
@@ -50,9 +50,9 @@ def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
     return TilesAndWhole(**vars(replace(rule, tile=side or rule.size)))
 
 
-def origin_of(image: Path | Frame | Image.Image, white_level: int | None) -> dict[str, Any]:
+def origin_of(image: Path | Frame | Image.Image, levels: Levels | None) -> dict[str, Any]:
     if isinstance(image, Path):
-        return {"image": str(image), "picture": partial(read_image, image, white_level=white_level)}
+        return {"image": str(image), "picture": partial(read_image, image, levels=levels)}
     if isinstance(image, Image.Image):
         return {"image": "image in memory", "picture": image.copy}
     picture: Callable[[], Image.Image] = partial(image.resized, image.size)
@@ -68,16 +68,16 @@ def origin_of(image: Path | Frame | Image.Image, white_level: int | None) -> dic
 def prepare(image: ImageLike, rule: InputRule) -> Prepared:
     if isinstance(image, Path):
         size = image_size(image)
-        picture = read_image(image, at_least=rule.needed(*size), white_level=rule.white_level)
+        picture = read_image(image, at_least=rule.needed(*size), levels=rule.levels)
     elif isinstance(image, Frame):
         size = image.size
         picture = image.resized(min(rule.needed(*size), size))
     else:
-        image = picture = to_rgb(image, rule.white_level)
+        image = picture = to_rgb(image, rule.levels)
         size = picture.size
     windows = rule.windows(*size)
     inputs = [rule.prepare(picture, size, window) for window in windows]
-    return Prepared(origin_of(image, rule.white_level), size, windows, inputs)
+    return Prepared(origin_of(image, rule.levels), size, windows, inputs)
 
 
 def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:

@@ -24,7 +24,7 @@ EXPORT_VERSION = 1
 FORMAT_OF_SUFFIX = {".onnx": "onnx", ".xml": "openvino"}
 
 
-def _stages(keys: Sequence[str], detector: Callable[[], "Detector"]) -> list[Stage]:
+def _stages(keys: Sequence[str], detector: Callable[[], Detector]) -> list[Stage]:
     def trace(index: int) -> bytes:
         from growdet.inference.tracing import stage_graph
 
@@ -36,7 +36,7 @@ def _stages(keys: Sequence[str], detector: Callable[[], "Detector"]) -> list[Sta
     return [Stage(key, partial(read, index)) for index, key in enumerate(keys)]
 
 
-def stages_of(detector: "Detector") -> list[Stage]:
+def stages_of(detector: Detector) -> list[Stage]:
     """As it is now. They are traced later, if at all, by when it may have been trained on."""
     from growdet.inference.tracing import snapshot, stage_keys
 
@@ -63,7 +63,7 @@ class ModelFile:
             raise ModelError(f"{path} changed while it was being read: try again")
         return json.dumps([detector.card.model_dump_json(), stage_keys(detector)]).encode()
 
-    def _own(self) -> "Detector":
+    def _own(self) -> Detector:
         from growdet.models.file import load_detector
 
         if self._loaded is None:
@@ -72,7 +72,7 @@ class ModelFile:
                 self._loaded = load_detector(Path(folder, "model"))
         return self._loaded
 
-    def detector(self) -> "Detector":
+    def detector(self) -> Detector:
         """One that the caller may change."""
         detector, self._loaded = self._own(), None
         return detector
@@ -106,7 +106,7 @@ class Export:
             raise ModelError(f"{path} is missing or damaged: an OpenVINO export is an .xml and its .bin")
         return weights
 
-    def detector(self) -> "Detector":
+    def detector(self) -> Detector:
         raise ModelError(
             f"{self.path} is an export, which can only predict: give the model that it was made from"
         )
@@ -125,7 +125,7 @@ def _onnx_metadata(content: bytes) -> dict[str, str]:
 def _xml_metadata(content: bytes) -> dict[str, str]:
     try:
         entries = ElementTree.fromstring(content).iterfind("rt_info/*")
-    except (ElementTree.ParseError, ValueError):
+    except ElementTree.ParseError, ValueError:
         return {}
     return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}
 

@@ -38,7 +38,7 @@ class TorchEngine:
     def __str__(self) -> str:
         return f"PyTorch on {self.device}"
 
-    def for_many(self) -> "TorchEngine":
+    def for_many(self) -> TorchEngine:
         return self
 
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:

@@ -153,6 +153,6 @@ def for_landmarks(model: Detector) -> Detector:
     points = catalog.build_named(catalog.POINTS, ["none"])
     whitening = replace(codebook_of(model).whitenings()[-1], calibration=torch.tensor(POINT_CALIBRATION))
     codebook_of(points).set([whitening], [Code.empty(0, enrolled=True)])
-    rule = replace(points.card.input, white_level=model.card.input.white_level)
+    rule = points.card.input.with_levels(model.card.input.levels)
     points.card = points.card.but(classes=[], input=rule, threshold=POINT_THRESHOLD)
     return points.eval()

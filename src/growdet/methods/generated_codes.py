@@ -36,7 +36,7 @@ def enrol_generated(model: Detector, supports: Dataset, device: Device, watcher:
             "or use growdet learn"
         )
     generator = device.place(copy.deepcopy(model.generator)).eval()
-    read = lru_cache(maxsize=1)(partial(read_image, white_level=model.card.input.white_level))
+    read = lru_cache(maxsize=1)(partial(read_image, levels=model.card.input.levels))
     made: dict[str, list[Tensor]] = defaultdict(list)
     for position, sample in enumerate(supports.samples):
         watcher.advance(Progress("reading images", position / len(supports.samples)))

@@ -41,7 +41,7 @@ class Past:
         self.targets: dict[Sample, Target | None] = {}
         self.imprinted: Detector | None = None
 
-    def objective(self, model: Detector, feed: Feed, name: str) -> "Incremental":
+    def objective(self, model: Detector, feed: Feed, name: str) -> Incremental:
         if self.imprinted is None and isinstance(model.head, LocatorHead):
             self.imprinted = copy.deepcopy(model).eval()
             self.imprinted.get_buffer("head.codebook.enrolled")[self.old :] = True
@@ -53,7 +53,7 @@ class Past:
         """The more there is to remember, the more often."""
         return interleaved(feed, self.replay, 2 if self.old >= 2 * self.new else 3) if self.replay else feed
 
-    def lesson(self, model: Detector, feed: Feed, name: str) -> "Incremental":
+    def lesson(self, model: Detector, feed: Feed, name: str) -> Incremental:
         return Incremental(model, feed, name, self)
 
     def complete(self, sample: Sample) -> Target | None:

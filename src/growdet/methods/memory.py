@@ -65,7 +65,7 @@ class Memory:
         return list(dict.fromkeys(chain(*self.exemplars.values())))
 
     @classmethod
-    def beside(cls, model_file: Path | None, old: Sequence[str], classes: list[str]) -> "Memory":
+    def beside(cls, model_file: Path | None, old: Sequence[str], classes: list[str]) -> Memory:
         """What the model's run remembers of its `old` classes, numbered by `classes`. It may be nothing."""
         if model_file is None or not (path := model_file.parent / MEMORY_FOLDER / INDEX).is_file():
             return cls(classes)
@@ -79,7 +79,7 @@ class Memory:
             raise ModelError(f"{path} is damaged: delete its folder to learn without a memory") from error
         return cls(classes, {name: samples for name, samples in kept.items() if name in old})
 
-    def with_exemplars(self, model: Detector, recipe: Recipe, count: int, until: float) -> "Memory":
+    def with_exemplars(self, model: Detector, recipe: Recipe, count: int, until: float) -> Memory:
         """With `count` images of each class: the recipe's, and as many of the earlier ones."""
         showing = by_class(filter(set(recipe.dataset.labelled).__contains__, recipe.studied()))
         exemplars = {}
@@ -143,7 +143,7 @@ def _shrunk(sample: Sample, rule: InputRule) -> tuple[tuple[int, int], Boxes, by
     scale = 1.0 if rule.tile else min(1.0, SPARE_DETAIL * rule.size / ((x2 - x1) * (y2 - y1)) ** 0.5)
     size = max(1, round((x2 - x1) * scale)), max(1, round((y2 - y1) * scale))
     affine, content = Affine(scale, scale, -x1 * scale, -y1 * scale), io.BytesIO()
-    pixels = View(size, (Piece(sample, affine, (0, 0, *size)),)).render(loader(rule.white_level))
+    pixels = View(size, (Piece(sample, affine, (0, 0, *size)),)).render(loader(rule.levels))
     Image.fromarray(pixels).save(content, "JPEG", quality=92, subsampling=0)
     boxes = sample.boxes.moved(affine).clipped((0, 0, *size))
     return size, boxes[boxes.sizes.min(1) > 1], content.getvalue()

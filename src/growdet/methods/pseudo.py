@@ -24,7 +24,7 @@ class Thresholds:
     high: Floats
 
     @classmethod
-    def by_rank(cls, found: Sequence[Boxes], expected: Floats) -> "Thresholds":
+    def by_rank(cls, found: Sequence[Boxes], expected: Floats) -> Thresholds:
         """Pass as many boxes of each class as are `expected`, and trust the best of them.
 
         The floors keep a pool with fewer objects than the labelled images from filling the count with mistakes.
@@ -37,7 +37,7 @@ class Thresholds:
             low[label], high[label] = np.maximum(scores[ranks.astype(int) - 1], (LEAST_LOW, LEAST_HIGH))
         return cls(low, high)
 
-    def capped(self) -> "Thresholds":
+    def capped(self) -> Thresholds:
         """A few labelled images may hold too few of a class, and its surplus must not be taught as background."""
         return Thresholds(self.low.clip(max=MOST_LOW), self.high.clip(max=MOST_HIGH))
 
@@ -54,7 +54,7 @@ def discounted(found: Sequence[Boxes], expected: Floats) -> list[Boxes]:
     """Where objects are rarer than in the labelled images, a detection is likelier false: its odds fall as much."""
     boxes = Boxes.join(found)
     passed = ((boxes.scores >= LEAST_HIGH) & (expected[boxes.labels] > 0)).sum()
-    factors = np.where(expected > 0, min(1, (passed + 1) / (USUAL_YIELD * expected.sum() + 1)), 1)
+    factors = np.where(expected > 0, np.minimum(1, (passed + 1) / (USUAL_YIELD * expected.sum() + 1)), 1)
 
     def lowered(each: Boxes) -> Boxes:
         right = each.scores * factors[each.labels]

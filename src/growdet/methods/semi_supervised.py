@@ -191,7 +191,7 @@ def _pictures(labels: dict[Sample, Target], model: Detector) -> list[tuple[Image
     names = [*classes, *(f"{name}?" for name in classes)]
     pictures = []
     for sample, target in [pair for pair in labels.items() if len(pair[1].boxes)][:6]:
-        image = read_image(sample.path, at_least=(560, 560), white_level=model.card.input.white_level)
+        image = read_image(sample.path, at_least=(560, 560), levels=model.card.input.levels)
         image.thumbnail((560, 560))
         boxes = target.boxes.moved(Affine(image.width / sample.width, image.height / sample.height))
         boxes = replace(boxes, labels=boxes.labels + len(classes) * (boxes.kinds == Kind.UNCERTAIN))

@@ -24,7 +24,7 @@ class BatchBoxes:
     kinds: Tensor
 
     @classmethod
-    def of(cls, targets: Sequence[Target], kinds: Sequence[Kind], device: torch.device) -> "BatchBoxes":
+    def of(cls, targets: Sequence[Target], kinds: Sequence[Kind], device: torch.device) -> BatchBoxes:
         parts = [target.boxes[np.isin(target.boxes.kinds, kinds)] for target in targets]
         boxes = Boxes.join(parts)
         image = np.repeat(np.arange(len(parts)), [len(part) for part in parts])

@@ -28,17 +28,17 @@ class Card(BaseModel):
     threshold: float = Field(default=0.25, ge=0, le=1)  # the default confidence
     lineage: list[dict[str, Any]] = []  # the verbs that made it, oldest first
 
-    def but(self, **changes: Any) -> "Card":
+    def but(self, **changes: Any) -> Card:
         return self.model_copy(update=changes)
 
-    def with_options(self, **options: int) -> "Card":
+    def with_options(self, **options: int) -> Card:
         return self.but(options=self.options | options)
 
-    def after(self, verb: str, **facts: Any) -> "Card":
+    def after(self, verb: str, **facts: Any) -> Card:
         return self.but(lineage=[*self.lineage, {"verb": verb, **facts}])
 
     @classmethod
-    def parse(cls, text: str | None, source: object) -> "Card":
+    def parse(cls, text: str | None, source: object) -> Card:
         """`text` is the value at KEY in the metadata of `source`."""
         if text is None:
             raise ModelError(f"{source} is not a growdet model")

@@ -65,10 +65,10 @@ class Code:
     exemplars: Tensor = field(default_factory=_no_descriptors)  # float16; some examples of an enrolled class
 
     @classmethod
-    def empty(cls, whitening: int, enrolled: bool) -> "Code":
+    def empty(cls, whitening: int, enrolled: bool) -> Code:
         return cls(torch.zeros(DESCRIPTOR), 0, whitening, enrolled, _no_descriptors())
 
-    def with_examples(self, descriptors: Tensor, count: int | None = None) -> "Code":
+    def with_examples(self, descriptors: Tensor, count: int | None = None) -> Code:
         """`count` is the number of objects, if each has several descriptors."""
         if not len(descriptors):
             return self
@@ -77,7 +77,7 @@ class Code:
         mean = (total / (self.count + count)).float()
         return replace(self, mean=mean, count=self.count + count)
 
-    def with_exemplars(self, descriptors: Tensor) -> "Code":
+    def with_exemplars(self, descriptors: Tensor) -> Code:
         if not (self.enrolled and len(descriptors)):
             return self
         return replace(self, exemplars=choose_exemplars([*self.exemplars, *descriptors]))

@@ -4,7 +4,6 @@ import ctypes
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from torch import Tensor
 from growdet.errors import GrowdetError
 from growdet.structures import Pixels
 
-Module = TypeVar("Module", bound=torch.nn.Module)
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
@@ -22,7 +20,7 @@ class Device:
     precision: str
 
     @classmethod
-    def choose(cls, device: str | None = None, precision: str | None = None) -> "Device":
+    def choose(cls, device: str | None = None, precision: str | None = None) -> Device:
         available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
         usable = [kind for kind, present in available.items() if present]
         kind, _, index = (device or usable[0]).partition(":")
@@ -47,7 +45,7 @@ class Device:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.kind, torch.bfloat16, enabled=self.precision == "bfloat16")
 
-    def place(self, module: Module) -> Module:
+    def place[Module: torch.nn.Module](self, module: Module) -> Module:
         """Move `module` here. Its kernels go channels-last, which every device convolves faster."""
         return module.to(self.torch_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

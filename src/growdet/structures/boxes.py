@@ -46,7 +46,7 @@ class Boxes:
         labels: ArrayLike = 0,
         scores: ArrayLike = 1,
         kinds: ArrayLike = Kind.OBJECT,
-    ) -> "Boxes":
+    ) -> Boxes:
         """Convert and copy the fields; a single value serves every box."""
         corners = np.array(xyxy, np.float32).reshape(-1, 4)
         count = len(corners)
@@ -58,7 +58,7 @@ class Boxes:
         )
 
     @classmethod
-    def join(cls, parts: Sequence["Boxes"]) -> "Boxes":
+    def join(cls, parts: Sequence[Boxes]) -> Boxes:
         if not parts:
             return cls.of()
         return cls(*map(np.concatenate, zip(*(part._fields() for part in parts), strict=True)))
@@ -69,11 +69,11 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, index: slice | list[int] | NDArray[Any]) -> "Boxes":
+    def __getitem__(self, index: slice | list[int] | NDArray[Any]) -> Boxes:
         return Boxes(*(field[index] for field in self._fields()))
 
     @property
-    def objects(self) -> "Boxes":
+    def objects(self) -> Boxes:
         """The boxes that must be found."""
         return self[self.kinds == Kind.OBJECT]
 
@@ -86,14 +86,14 @@ class Boxes:
     def centres(self) -> Floats:
         return (self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2
 
-    def moved(self, affine: Affine) -> "Boxes":
+    def moved(self, affine: Affine) -> Boxes:
         return replace(self, xyxy=affine.map_boxes(self.xyxy).astype(np.float32))
 
-    def clipped(self, window: tuple[float, float, float, float]) -> "Boxes":
+    def clipped(self, window: tuple[float, float, float, float]) -> Boxes:
         """Cut to `window`. A box outside it is kept, with no area."""
         return replace(self, xyxy=self.xyxy.clip(window[:2] * 2, window[2:] * 2).astype(np.float32))
 
-    def relabelled(self, table: ArrayLike) -> "Boxes":
+    def relabelled(self, table: ArrayLike) -> Boxes:
         """Label i becomes table[i]; -1 drops the box."""
         labels = np.asarray(table, np.int64)[self.labels]
         return replace(self, labels=labels)[labels >= 0]

@@ -39,7 +39,7 @@ class Affine:
     shift_x: float = 0.0
     shift_y: float = 0.0
 
-    def then(self, other: "Affine") -> "Affine":
+    def then(self, other: Affine) -> Affine:
         return Affine(
             self.scale_x * other.scale_x,
             self.scale_y * other.scale_y,
@@ -47,7 +47,7 @@ class Affine:
             self.shift_y * other.scale_y + other.shift_y,
         )
 
-    def inverse(self) -> "Affine":
+    def inverse(self) -> Affine:
         return Affine(
             1 / self.scale_x, 1 / self.scale_y, -self.shift_x / self.scale_x, -self.shift_y / self.scale_y
         )

@@ -77,7 +77,7 @@ class AugmentedFeed:
     """Every image leads one view per epoch."""
 
     def __init__(
-        self, recipe: "AugmentedRecipe", samples: Sequence[Sample], stream: int, least: float = 0
+        self, recipe: AugmentedRecipe, samples: Sequence[Sample], stream: int, least: float = 0
     ) -> None:
         """`least` is the strength of augmentation at the start."""
         self.least = least

@@ -41,9 +41,9 @@ class FeatureCache:
 
     def __init__(self, model: Detector, device: Device) -> None:
         self.backbone, self.device = model.backbone, device
-        white_level = model.card.input.white_level
-        self.load_image = loader(white_level)
-        self.salt = ENCODING, self.backbone.identity, device.kind, device.precision, white_level
+        levels = model.card.input.levels
+        self.load_image = loader(levels)
+        self.salt = ENCODING, self.backbone.identity, device.kind, device.precision, levels
         self.folder = cache_folder("features")
         self.hash_of = lru_cache(maxsize=None)(content_hash)
         self.memory: dict[str, Encoded] = {}

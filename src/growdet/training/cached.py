@@ -56,7 +56,7 @@ def passes(size: Size) -> float:
 class CachedFeed:
     """Visits every view once per round, in batches of one shape."""
 
-    def __init__(self, recipe: "CachedRecipe", views: list[View], stream: int) -> None:
+    def __init__(self, recipe: CachedRecipe, views: list[View], stream: int) -> None:
         self.recipe, self.views, self.stream = recipe, views, stream
         self.round = lru_cache(maxsize=1)(self._round)
         self.length = len(self.round(0))

@@ -33,10 +33,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Examples":
+    def __getitem__(self, rows: Tensor | slice) -> Examples:
         return Examples(self.descriptors[rows], self.labels[rows], self.images[rows], self.objects[rows])
 
-    def thinned(self, most: int) -> "Examples":
+    def thinned(self, most: int) -> Examples:
         return self[:: len(self) // most + 1]
 
     def added_to(self, codes: Sequence[Code]) -> list[Code]:

@@ -81,7 +81,7 @@ class Recipe(ABC):
         if settings.verb == "train" or settings.imgsz:
             size, tile = run.decide("input size and tile", self.choose_input)
             rule = replace(rule, size=size, tile=tile)
-        model.card = model.card.but(input=replace(rule, white_level=dataset.white_level or rule.white_level))
+        model.card = model.card.but(input=rule.with_levels(dataset.levels))
 
     @property
     def rule(self) -> InputRule:

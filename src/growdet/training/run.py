@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from growdet.errors import Interrupted
 from growdet.files import write_atomic
@@ -19,8 +19,6 @@ from growdet.models.file import save_detector
 from growdet.models.locating import MODEL_FILE
 from growdet.progress import Progress, Watcher
 from growdet.training.team import Team
-
-T = TypeVar("T")
 
 SETTINGS_FILE = "settings.json"
 REPORT_FILE = "report.html"
@@ -87,7 +85,7 @@ class Run:
         if self.stop.is_set():
             raise Interrupted(f"stopped; add --resume to the same command to go on with {self.folder}")
 
-    def decide(self, name: str, choose: Callable[[], T], file: str = PLAN_FILE) -> T:
+    def decide[T](self, name: str, choose: Callable[[], T], file: str = PLAN_FILE) -> T:
         """Make a choice once. It is kept as JSON, so that a resumed run and the whole team make the same one."""
         path = self.folder / file
 

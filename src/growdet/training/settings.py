@@ -36,7 +36,7 @@ class Settings(BaseModel):
         return self.memory if self.memory_total is None else self.memory_total // classes
 
     @classmethod
-    def checked(cls, **fields: object) -> "Settings":
+    def checked(cls, **fields: object) -> Settings:
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
@@ -47,7 +47,7 @@ class Settings(BaseModel):
             raise GrowdetError("; ".join(faults)) from error
 
     @classmethod
-    def resumed(cls, path: Path, given: dict[str, object]) -> "Settings":
+    def resumed(cls, path: Path, given: dict[str, object]) -> Settings:
         """The settings stored at `path`. Those `given` again must agree, though a path may be spelt anew."""
         try:
             stored = cls.model_validate_json(path.read_bytes())

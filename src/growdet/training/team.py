@@ -4,15 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from growdet.errors import GrowdetError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Team:
     size: int = 1
 
     @classmethod
-    def join(cls) -> "Team":
+    def join(cls) -> Team:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if not dist.is_initialized():
@@ -37,7 +35,7 @@ class Team:
         """The leader alone reads and writes the run folder, which the others' machines need not have."""
         return self.rank == 0
 
-    def agree(self, compute: Callable[[], T]) -> T:
+    def agree[T](self, compute: Callable[[], T]) -> T:
         """The leader computes, and all get its answer or its error."""
         if self.size == 1:
             return compute()

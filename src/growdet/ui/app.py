@@ -15,10 +15,10 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
 from growdet.api.workspace import Edit, Mark, Workspace
-from growdet.api.workspace.photos import name_of
 from growdet.errors import GrowdetError
 from growdet.ui import views
 from growdet.ui.downloads import Downloads, Order
+from growdet.workspace.photos import name_of
 
 STATIC = Path(__file__).with_name("static")
 LARGEST_SIDE = 4096

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 import growdet
 from growdet.api.workspace import Workspace
-from growdet.api.workspace.workspace import Scope
 from growdet.data.writing import DatasetFormat
 from growdet.errors import GrowdetError
+from growdet.workspace.folder import Scope
 
 
 class Order(BaseModel):

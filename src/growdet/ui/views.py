@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from growdet.api.workspace import Record, Workspace
-from growdet.api.workspace.photos import name_of
 from growdet.data.drawing import class_colour
 from growdet.errors import DataError
+from growdet.workspace.photos import name_of
 
 Json = dict[str, Any]
 EXAMPLES = 5  # shown for each class

@@ -38,7 +38,7 @@ class Node(Element):
     def value(self, path: str) -> str:
         return (self.findtext(path) or "").strip()
 
-    def children(self, tag: str) -> list["Node"]:
+    def children(self, tag: str) -> list[Node]:
         return [child for child in self if child.tag == tag and isinstance(child, Node)]
 
 

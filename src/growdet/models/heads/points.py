@@ -36,7 +36,7 @@ class PointOutputs:
     strides: Tensor  # (N, 1)
 
     @classmethod
-    def of(cls, sides: Sequence[Tensor], logits: Sequence[Tensor], strides: Sequence[int]) -> "PointOutputs":
+    def of(cls, sides: Sequence[Tensor], logits: Sequence[Tensor], strides: Sequence[int]) -> PointOutputs:
         """From one map of each per level."""
         cells = []
         for level, stride in zip(sides, strides, strict=True):

@@ -6,20 +6,13 @@ import shutil
 import tempfile
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import growdet
-from growdet.api.workspace.existing import read_existing
-from growdet.api.workspace.job import Job
-from growdet.api.workspace.labels import Labels
-from growdet.api.workspace.marks import as_boxes, unanswered
-from growdet.api.workspace.origin import CONFIDENCE, Origin
-from growdet.api.workspace.photos import Photos
-from growdet.api.workspace.store import Store
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.formats.source import WHOLE
 from growdet.data.writing import DatasetFormat, write_dataset
@@ -28,17 +21,23 @@ from growdet.files import PathLike
 from growdet.models.locating import locate
 from growdet.progress import SILENT, Watcher
 from growdet.structures import Boxes, Target
+from growdet.workspace.existing import read_existing
+from growdet.workspace.job import Job
+from growdet.workspace.labels import Labels
+from growdet.workspace.marks import as_boxes, unanswered
+from growdet.workspace.origin import CONFIDENCE, Origin
+from growdet.workspace.photos import Photos
+from growdet.workspace.store import Store
 
 if TYPE_CHECKING:
-    from growdet.api.model import Model
-    from growdet.api.workspace.assistant import Assistant
+    from growdet.workspace.assistant import Assistant
 
 Scope = Literal["done", "boxed", "all"]
 RANKED = 100  # photos that `what_next` puts in order
 
 
-class Workspace:
-    """Its methods may be called from many threads. Use it in a `with` block."""
+class LabelledFolder(ABC):
+    """Safe for many threads. `api.workspace.Workspace` adds what needs the verbs."""
 
     def __init__(
         self,
@@ -59,12 +58,12 @@ class Workspace:
         self.labels = Labels(self.photos, self.store, existing)
         self.origin = Origin.of(self.store, given)
         self.training: Job | None = None
-        self._device_options = device, precision
+        self.device_options = device, precision
         self._assistant: Assistant | None = None
         self._starting = threading.Lock()
         self._watched: Sequence[str] = ()
 
-    def __enter__(self) -> "Workspace":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -84,9 +83,9 @@ class Workspace:
         self._take(self.origin)
 
     def _take(self, origin: Origin) -> None:
-        from growdet.api.workspace.assistant import Assistant
+        from growdet.workspace.assistant import Assistant
 
-        assistant = Assistant(self.labels, origin, *self._device_options)
+        assistant = Assistant(self.labels, origin, *self.device_options)
         if self._assistant:
             self._assistant.close()
         self.origin, self._assistant = origin, assistant
@@ -94,7 +93,7 @@ class Workspace:
         assistant.begin()
 
     @property
-    def assistant(self) -> "Assistant":
+    def assistant(self) -> Assistant:
         if self._assistant is None:
             raise ModelError("the model is still loading")
         return self._assistant
@@ -153,9 +152,9 @@ class Workspace:
         }
         return sorted((name for name in best if best[name] >= conf), key=lambda name: -best[name])
 
-    def model(self) -> "Model":
-        """The model that makes the suggestions, with the folder's classes and no others."""
-        return self.assistant.model()
+    @abstractmethod
+    def run_training(self, data: PathLike, **options: Any) -> None:
+        """The verb `train`."""
 
     def _readable(self, names: Sequence[str]) -> dict[str, Sample]:
         samples = {}
@@ -245,15 +244,15 @@ class Workspace:
                 data, listing = Path(scratch, "done"), Path(scratch, "pool.txt")
                 write_dataset({WHOLE: dataset}, "coco", data)
                 listing.write_bytes(b"\n".join(os.fsencode(sample.path) for sample in pool.values()))
-                growdet.train(
+                self.run_training(
                     data,
                     out=out,
                     start=None if origin.start == "base" else origin.start,
                     unlabeled=[listing] if pool else [],
                     minutes=minutes,
                     started=started,
-                    device=self._device_options[0],
-                    precision=self._device_options[1],
+                    device=self.device_options[0],
+                    precision=self.device_options[1],
                     watcher=job,
                     stop=job.stop,
                 )

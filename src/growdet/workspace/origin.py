@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from growdet.api.workspace.marks import Mark
-from growdet.api.workspace.store import Store
 from growdet.models.locating import MODEL_FILE
+from growdet.workspace.marks import Mark
+from growdet.workspace.store import Store
 
 CONFIDENCE = 0.3  # the default threshold of classes that are enrolled into `base`
 
@@ -27,7 +27,7 @@ class Origin:
         store.put_fact("trained", facts | {"revision": self.revision})
 
     @classmethod
-    def of(cls, store: Store, given: str | None) -> "Origin":
+    def of(cls, store: Store, given: str | None) -> Origin:
         """A model that is `given` wins over a trained one, unless that was trained from it."""
         facts = store.fact("trained")
         if facts and given in (None, facts["start"]) and (store.home / facts["run"] / MODEL_FILE).is_file():

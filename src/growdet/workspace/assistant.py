@@ -5,23 +5,22 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import TypeVar
 
-from growdet.api.model import Model, load
-from growdet.api.workspace import sights
-from growdet.api.workspace.labels import Labels
-from growdet.api.workspace.learner import Learner, Taught
-from growdet.api.workspace.marks import as_boxes, teaching
-from growdet.api.workspace.origin import Origin
 from growdet.data.dataset import Sample
 from growdet.data.images import content_hash
 from growdet.errors import DataError
 from growdet.files import cache_folder
 from growdet.methods import selection
+from growdet.models.detector import Detector
+from growdet.models.device import Device
+from growdet.models.file import load_detector
 from growdet.models.locating import locate
 from growdet.structures import Boxes
-
-T = TypeVar("T")
+from growdet.workspace import sights
+from growdet.workspace.labels import Labels
+from growdet.workspace.learner import Learner, Taught
+from growdet.workspace.marks import as_boxes, teaching
+from growdet.workspace.origin import Origin
 
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
 
@@ -29,16 +28,18 @@ AT_ONCE = 32  # photos named in one matrix product, and so the longest that anot
 class Assistant:
     def __init__(self, labels: Labels, origin: Origin, device: str | None, precision: str | None) -> None:
         self.labels, self.photos, self.origin = labels, labels.photos, origin
-        self.start = load(origin.model, device=device, precision=precision)
-        key = f"{sights.FORMAT}-{content_hash(locate(origin.model))[:16]}-{self.start.device.precision}"
+        self.start, self.device = load_detector(locate(origin.model)), Device.choose(device, precision)
+        key = f"{sights.FORMAT}-{content_hash(locate(origin.model))[:16]}-{self.device.precision}"
         self._folder = cache_folder("sights") / self.photos.key / key
-        self.eye = sights.Eye(self.start.detector, self.start.device, self._folder)
+        self.eye = sights.Eye(self.start, self.device, self._folder)
         self._inherits = origin.classes
         if origin.model != "base" and not origin.classes:
-            self._inherits = dict(zip(labels.adopt(self.start.classes), self.start.classes, strict=True))
+            self._inherits = dict(
+                zip(labels.adopt(self.start.card.classes), self.start.card.classes, strict=True)
+            )
 
         self._lock = threading.RLock()  # over the learner and what it found
-        self._learner = Learner(self.start.detector, general=origin.model == "base")
+        self._learner = Learner(self.start, general=origin.model == "base")
         self._coded: list[Taught] | None = None  # None: the codes lag behind the examples
         self._studied: dict[str, int] = {}  # each photo's revision
         self._revision = labels.revision  # later edits are studied on request; earlier ones in the background
@@ -89,7 +90,7 @@ class Assistant:
             else:
                 self._wake.wait()
 
-    def _guarded(self, name: str, act: Callable[[Sample, str], T]) -> T | None:
+    def _guarded[T](self, name: str, act: Callable[[Sample, str], T]) -> T | None:
         """None if the photo cannot be read; `photos` then knows why."""
         try:
             sample, stamp = self.photos.sample(name), self.photos.stamp(name)
@@ -185,7 +186,7 @@ class Assistant:
         chosen = selection.most_useful([*surveys.values()], count, sights.known(detector))
         return [ready_names[index] for index in chosen]
 
-    def model(self) -> Model:
+    def detector(self) -> Detector:
         """With every mark learnt. It does not change afterwards."""
         for name in self.labels.touched():
             self._study(name)
@@ -193,5 +194,4 @@ class Assistant:
             self._catch_up()
             if not self._learner.labels:
                 raise DataError("there is no model yet: draw a box and name it")
-            detector = self._learner.snapshot()
-        return Model(detector, None, *self.start.device_options)
+            return self._learner.snapshot()

@@ -12,7 +12,7 @@ MOST_NOTES = 50
 
 
 class Job(Watcher):
-    def __init__(self, work: Callable[["Job"], str]) -> None:
+    def __init__(self, work: Callable[[Job], str]) -> None:
         """`work` reports to the job, heeds its `stop`, and returns a line about its result."""
         self.state: Literal["running", "finished", "cancelled", "failed"] = "running"
         self.progress = Progress("starting", 0.0)
@@ -22,7 +22,7 @@ class Job(Watcher):
         self._thread = threading.Thread(target=self._run, args=[work], name="growdet-job", daemon=True)
         self._thread.start()
 
-    def _run(self, work: Callable[["Job"], str]) -> None:
+    def _run(self, work: Callable[[Job], str]) -> None:
         try:
             self.outcome, self.state = work(self), "finished"
         except Interrupted:

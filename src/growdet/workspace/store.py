@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
-from growdet.api.workspace.marks import Mark, Record
 from growdet.errors import GrowdetError
 from growdet.files import atomic
+from growdet.workspace.marks import Mark, Record
 
 FORMAT_VERSION = 1
 HOME, DATABASE = ".growdet", "edits.sqlite"

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
-from growdet.api.workspace.existing import Existing
-from growdet.api.workspace.marks import Edit, Mark, Record
-from growdet.api.workspace.photos import Photos, name_of
-from growdet.api.workspace.store import Class, Store
 from growdet.data.dataset import Sample
 from growdet.data.naming import plain_text
 from growdet.errors import DataError
+from growdet.workspace.existing import Existing
+from growdet.workspace.marks import Edit, Mark, Record
+from growdet.workspace.photos import Photos, name_of
+from growdet.workspace.store import Class, Store
 
 LONGEST_NAME = 100  # characters
 UNTOUCHED = Record()

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from growdet.api.workspace.marks import Mark
-from growdet.api.workspace.origin import CONFIDENCE
-from growdet.api.workspace.sights import Sight, typical
 from growdet.methods.enrolment import MOST_NEGATIVES
 from growdet.models.codebook import Code, choose_exemplars
 from growdet.models.descriptors import DESCRIPTOR
 from growdet.models.detector import Detector
 from growdet.models.heads.locator import codebook_of
+from growdet.workspace.marks import Mark
+from growdet.workspace.origin import CONFIDENCE
+from growdet.workspace.sights import Sight, typical
 
 # A general model's whitening is centred on everyday photos, and from there all that is in one folder looks
 # alike. Its classes get a whitening that is centred on the folder, with a calibration to suit.
