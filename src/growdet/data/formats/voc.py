@@ -16,6 +16,18 @@ from growdet.structures import Boxes, Kind
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
+type Corners = tuple[float, float, float, float]
+
+
+def from_voc_corners(xmin: float, ymin: float, xmax: float, ymax: float) -> Corners:
+    """VOC names a box's first and last pixels, counting from 1: `11..20` has its edges at 10 and 20."""
+    return xmin - 1, ymin - 1, xmax, ymax
+
+
+def to_voc_corners(x1: float, y1: float, x2: float, y2: float) -> Corners:
+    """The inverse of `from_voc_corners`."""
+    return x1 + 1, y1 + 1, x2, y2
+
 
 class Voc(Sidecars):
     format = "voc"
