@@ -45,6 +45,17 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
         raise GrowdetError(f"{path} already exists: choose another --out, or pass --overwrite")
 
 
+def files_under(place: PathLike) -> Iterator[str]:
+    """All that deleting `place` would remove, but for folders. A link counts as a file, and is not followed."""
+    path = Path(place)
+    if path.is_dir(follow_symlinks=False):
+        with os.scandir(path) as entries:
+            for entry in entries:
+                yield from files_under(entry) if entry.is_dir(follow_symlinks=False) else [entry.path]
+    elif path.exists(follow_symlinks=False):
+        yield os.fspath(path)
+
+
 def cache_folder(name: str) -> Path:
     """A folder for things that can be made again. GROWDET_CACHE moves it."""
     return Path(os.environ.get("GROWDET_CACHE") or user_cache_path("growdet")) / name
