@@ -7,6 +7,7 @@ from PIL import Image
 
 ROW = "0 0.5 0.5 0.2 0.4"  # BOX in a 100×100 image
 BOX = [40, 30, 60, 70]
+VOC_BOX = [41, 31, 60, 70]  # its first and last pixels, counted from 1
 
 
 def put(path, content):
@@ -49,7 +50,7 @@ def coco(name="a.jpg", boxes=((1, [40, 30, 20, 40]),), categories=((1, "cat"),),
     }
 
 
-def voc_object(name="cat", box=BOX, more=""):
+def voc_object(name="cat", box=VOC_BOX, more=""):
     corners = "".join(
         f"<{tag}>{v}</{tag}>" for tag, v in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
     )

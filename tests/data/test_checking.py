@@ -28,7 +28,14 @@ def test_a_report_lists_every_problem_without_stopping(tmp_path):
     assert (train["images"], train["boxes"], train["no_objects"], train["no_label_file"]) == (3, 1, 1, 1)
     assert [report["box_sizes"][key] for key in ("small", "medium", "large", "max_side")] == [2, 0, 1, 100]
     assert report["repeated"] == [[str(tmp_path / f"images/{name}.jpg") for name in ("train/a", "val/copy")]]
-    once = ("bad_split", "missing_image", "no_label_file", "bad_image", "repeated_image", "untaught_class")
+    once = (
+        "missing_split",
+        "missing_image",
+        "no_label_file",
+        "bad_image",
+        "repeated_image",
+        "untaught_class",
+    )
     assert report["problem_counts"] == {"bad_label": 2} | dict.fromkeys(once, 1)
     assert [p["line"] for p in report["problems"] if p["kind"] == "bad_label"] == [2, 3]
     assert not report["usable"]

@@ -249,7 +249,7 @@ def test_voc_numbers_difficult_and_parts(tmp_path, size):
     hard = f"<object><name>cat</name><difficult>1</difficult><bndbox>{shuffled}</bndbox></object>"
     image(tmp_path / "a.jpg"), put(tmp_path / "a.xml", voc(voc_object("person", more=part) + hard, size=size))
     dataset = read_dataset(tmp_path)
-    assert (dataset.classes, corners(dataset)) == (["cat", "person"], [BOX, [45.7, 2, 50, 9]])
+    assert (dataset.classes, corners(dataset)) == (["cat", "person"], [BOX, [44.7, 1, 50, 9]])
     assert dataset.samples[0].boxes.kinds.tolist() == [Kind.OBJECT, Kind.DIFFICULT]
 
 
@@ -277,7 +277,8 @@ def test_cvat_video_tracks(tmp_path):
     box = '<box frame="{}" outside="{}" xtl="40" ytl="30" xbr="60" ybr="70"/>'
     track = f'<track id="0" label="cat">{box.format(3, 0)}{box.format(4, 1)}</track>'
     image(tmp_path / "images/frame_000003.PNG"), image(tmp_path / "images/frame_000004.PNG")
-    assert_one_cat(read_dataset(put(tmp_path / "annotations.xml", f"<annotations>{track}</annotations>")))
+    dataset = read_dataset(put(tmp_path / "annotations.xml", f"<annotations>{track}</annotations>"))
+    assert (corners(dataset, 0), corners(dataset, 1), dataset.problems) == ([BOX], [], [])
 
 
 def test_labelme_shapes(tmp_path):
@@ -307,7 +308,8 @@ def test_an_unrelated_labels_folder_further_up_is_not_used(tmp_path):
 def test_a_missing_split_is_not_replaced_by_the_training_images(tmp_path):
     data = yolo(tmp_path)
     put(data, f"{NAMES}train: {tmp_path / 'images'}\nval: /old/valid/images")
-    assert_one_cat(read_dataset(data))
+    assert (corners(read_dataset(data)), kinds(read_dataset(data))) == ([BOX], ["missing_split"])
+    assert read_validation(data) is None
     with pytest.raises(DataError, match="cannot find /old/valid/images"):
         read_dataset(data, purpose="eval")
 

@@ -109,7 +109,7 @@ def test_a_12_bit_set_has_one_white_level(tmp_path):
 )
 def test_the_declared_size_tells_the_frame(tmp_path, size, box):
     image(tmp_path / "voc/a.jpg", (400, 300), orientation=6)
-    put(tmp_path / "voc/a.xml", voc(voc_object(box=[10, 20, 110, 70]), size=size))
+    put(tmp_path / "voc/a.xml", voc(voc_object(box=[11, 21, 110, 70]), size=size))
     labels = put(tmp_path / "a.json", coco("voc/a.jpg", [(1, [10, 20, 100, 50])], size=size))
     for dataset in read_dataset(tmp_path / "voc"), read_dataset(labels):
         assert (dataset.samples[0].width, dataset.samples[0].height, corners(dataset)) == (300, 400, [box])

@@ -1,7 +1,7 @@
 """Looking over every split of a data set: what it holds, what is wrong with it, and what to do."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import combinations
@@ -19,6 +19,8 @@ from growdet.data.reading import Purpose, choose_splits, read_split, share_class
 from growdet.errors import DataError
 from growdet.files import PathLike
 from growdet.structures import Boxes, Kind
+
+LISTED_ALIKE = 3  # more problems of one kind than this share a line
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,18 @@ class CheckReport:
     @property
     def usable(self) -> bool:
         return not any(problem.fatal for problem in self.problems)
+
+    def problem_lines(self) -> Iterator[str]:
+        """A line for each problem, or one with a count for many that have the same kind and remedy."""
+        groups = defaultdict(list)
+        for problem in self.problems:
+            groups[problem.fatal, problem.kind, problem.remedy].append(problem)
+        for (fatal, *_), alike in groups.items():
+            level = "error" if fatal else "warning"
+            if len(alike) <= LISTED_ALIKE:
+                yield from (f"{level}: {problem}" for problem in alike)
+            else:
+                yield f"{level}: {len(alike)} like this (--json lists them all): {alike[0]}"
 
     def to_dict(self) -> dict[str, Any]:
         counts = dict(Counter(problem.kind for problem in self.problems))

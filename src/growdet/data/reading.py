@@ -9,7 +9,8 @@ from typing import Literal
 from growdet.data.cleaning import clean
 from growdet.data.dataset import Dataset, Problem
 from growdet.data.formats.recognising import open_source
-from growdet.data.formats.source import Source, split_role
+from growdet.data.formats.source import Source, plain_name, split_role
+from growdet.data.formats.unread import CONVERT, find_foreign_rows, possible_label_files
 from growdet.data.images import levels_of
 from growdet.errors import DataError
 from growdet.files import PathLike
@@ -85,9 +86,12 @@ def dataset_images(path: PathLike, split: str | None = None) -> list[Path]:
 
 def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool) -> Dataset:
     """One split, with even its fatal problems only noted."""
-    problems: list[Problem] = []
+    problems = [
+        Problem("missing_split", f"split {name}", f"left out: {reason}")
+        for name, reason in source.absent.items()
+    ]
     dataset = clean(source.entries(split, problems), source.classes(split), problems, stored_frame)
-    if source.format == "yolo" and not source.classes(split):  # ids with no names: keep their places
+    if source.nameless(split):  # ids with no names: keep their places
         count = max(map(int, dataset.classes), default=-1) + 1
         dataset = dataset.with_classes([str(number) for number in range(count)])
     for name in dataset.classes:
@@ -105,7 +109,7 @@ def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool)
         image_folder=Path(os.path.commonpath(list(folders))) if folders else None,
         crops=source.format == "crops",
     )
-    return _settle_missing_labels(dataset, purpose)
+    return _settle_missing_labels(dataset, source, purpose)
 
 
 def share_classes(
@@ -144,6 +148,10 @@ def _choose_split(source: Source, asked: str | None, purpose: Purpose) -> str:
         chosen, test = _with_role(source, "val"), _with_role(source, "test")
         if test and (not chosen or (training and set(source.images(chosen)) <= set(source.images(training)))):
             chosen = test
+    role = split_role(asked) if asked else "val" if purpose == "eval" else None
+    for name, reason in source.absent.items():
+        if name == asked or (role and split_role(name) == role != split_role(chosen or "")):
+            raise DataError(f"{reason}, or pass --split with one of {', '.join(source.splits)}")
     if chosen is None:
         wanted = asked or ("training" if purpose == "train" else "validation")
         raise DataError(
@@ -152,15 +160,25 @@ def _choose_split(source: Source, asked: str | None, purpose: Purpose) -> str:
     return chosen
 
 
-def _settle_missing_labels(dataset: Dataset, purpose: Purpose) -> Dataset:
+def _unread(source: Source, lack: Problem) -> Problem:
+    """Where no image has a YOLO label file, the labels are likely to be in some other file."""
+    if source.format != "yolo" or source.place is None:
+        return lack
+    if foreign := find_foreign_rows(source.place):
+        return replace(foreign, kind=lack.kind)
+    if file := next(possible_label_files(source.place), None):
+        return replace(lack, remedy=f"{lack.remedy}; if they are in {file}, name that file or {CONVERT}")
+    return lack
+
+
+def _settle_missing_labels(dataset: Dataset, source: Source, purpose: Purpose) -> Dataset:
     problems = dataset.problems
     missing = [problem for problem in problems if problem.kind == "no_label_file"]
     place = str(dataset.image_folder or f"split {dataset.split}")
     if not dataset.samples:
         cause = f" ({problems[0]})" if problems else ""
-        return replace(
-            dataset, problems=[*problems, Problem("no_labels", place, f"no usable images{cause}", fatal=True)]
-        )
+        lack = Problem("no_labels", place, f"no usable images{cause}", fatal=True)
+        return replace(dataset, problems=[*problems, lack])
     if len(missing) == len(dataset.samples) or (
         purpose == "eval" and 2 * len(missing) > len(dataset.samples)
     ):
@@ -168,7 +186,8 @@ def _settle_missing_labels(dataset: Dataset, purpose: Purpose) -> Dataset:
             f"{len(missing)} of {len(dataset.samples)} images have no labels: the first {missing[0].message}"
         )
         remedy = "put the labels there, with an empty file for an image with no objects"
-        problems = [*problems, Problem("no_labels", place, message, remedy, fatal=True)]
+        lack = Problem("no_labels", place, message, remedy, fatal=True)
+        problems = [*problems, lack if dataset.labelled else _unread(source, lack)]
     remedy = "it counts as unlabelled; if it has no objects, give it an empty label file"
     samples = dataset.samples
     if purpose == "eval" and missing:
@@ -187,10 +206,10 @@ def _raise_fatal(problems: Sequence[Problem]) -> None:
 
 
 def _named(dataset: Dataset, source: Source, wanted: Sequence[str]) -> Dataset:
-    """Where YOLO ids have no names, `--classes` gives them."""
-    nameless = source.format == "yolo" and not source.classes(dataset.split)
-    if not nameless or all(name.isdigit() for name in wanted):
-        return dataset
+    """The classes as `wanted` spells them. Where ids have no names, it gives them."""
+    if not source.nameless(dataset.split) or all(name.isdigit() for name in wanted):
+        spelt = {plain_name(name): name for name in wanted}
+        return replace(dataset, classes=[spelt.get(name, name) for name in dataset.classes])
     if len(dataset.classes) > len(wanted) or len(set(wanted)) < len(wanted):
         raise DataError(
             f"the class ids have no names and run to {len(dataset.classes) - 1}: name each once in --classes"

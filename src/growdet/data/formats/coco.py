@@ -3,18 +3,33 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import hotcoco
+
 from growdet.data.dataset import Problem, Sample
-from growdet.data.formats.locating import IMAGE_FOLDERS, LABEL_FOLDERS, ImageIndex, child, children
+from growdet.data.formats.locating import LABEL_FOLDERS, child, children, split_index
 from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json
-from growdet.data.formats.source import WHOLE, Entry, Row, Source, class_name, landmark_rows, split_role
+from growdet.data.formats.source import (
+    WHOLE,
+    Corners,
+    Entry,
+    Row,
+    Source,
+    bounds,
+    class_name,
+    flagged_kind,
+    landmark_rows,
+    split_role,
+    split_word,
+    turned_bounds,
+)
 from growdet.structures import Boxes, Kind
 
 SPLITS_KEY = "growdet_splits"  # growdet writes every split to one file, and lists each one's image ids here
+_A_MASK, _A_POLYGON = {"counts": ""}, [[0]]  # what stands for an outline that was not kept
 
 
 def find_coco_files(folder: Path) -> list[Path]:
@@ -22,23 +37,26 @@ def find_coco_files(folder: Path) -> list[Path]:
     splits = [path for path in children(folder) if split_role(path.name)]
     for group in ([folder], [path] if (path := child(folder, LABEL_FOLDERS)) else [], splits):
         # A folder of thousands of JSON files is LabelMe's.
-        found = [file for place in group for file in children(place, ".json")[:50] if _is_coco(file)]
+        found = [file for place in group for file in children(place, ".json")[:50] if is_coco(file)]
         if found:
             return [file for file in found if file.name.startswith("instances")] or found
     return []
 
 
-def _is_coco(file: Path) -> bool:
+def is_coco(file: Path) -> bool:
     """A list of results has some of the same keys, but is no JSON object."""
     text = peek(file)
     has_keys = re.search(rb'"(images|annotations)"\s*:\s*\[|"file_name"|"category_id"', text)
-    return bool(has_keys) and not text.lstrip().startswith(b"[") and b'"shapes"' not in text
+    return (
+        bool(has_keys)
+        and not text.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+        and b'"shapes"' not in text
+    )
 
 
 def _split_name(file: Path) -> str:
-    words = [*reversed(re.split(r"[-_. ]", file.stem)), file.parent.name]
     plain = re.sub(r"^_?(instances|annotations|result|labels)_?|\.coco$", "", file.stem)
-    return next(filter(split_role, words), plain or WHOLE)
+    return split_word(file.stem) or (file.parent.name if split_role(file.parent.name) else plain or WHOLE)
 
 
 class Coco(Source):
@@ -105,10 +123,16 @@ class Coco(Source):
                     size = float(image.get("width") or 0), float(image.get("height") or 0)
                     found = rows.get(key, None if image.get("unlabelled") is True else [])
                     listed.append((str(image.get("file_name") or image["coco_url"]), found, size, image_id))
-        paths = self._index(split).match((name for name, *_ in listed), file, problems)
+        index = split_index(file, split, self.image_root)
+        paths = index.match((name for name, *_ in listed), file, problems)
         for name, found, size, image_id in listed:
             if name in paths:
                 yield Entry(paths[name], str(file), found, size, image_id=image_id)
+        kinds = [] if self.landmarks else [row[5] for own in rows.values() for row in own]
+        if 4 * (crowds := kinds.count(Kind.CROWD)) > 3 * len(kinds):  # some tools mark every mask so
+            message = f"{crowds} of {len(kinds)} boxes are marked as crowds, which are not taught"
+            remedy = "set iscrowd to 0 for each that is one object"
+            problems.append(Problem("mostly_crowds", str(file), message, remedy))
         for key in sorted(rows.keys() - seen):
             message = f"{len(rows[key])} annotation(s) of the unlisted image id {key} were dropped"
             problems.append(Problem("missing_image", str(file), message, "add the image to 'images'"))
@@ -160,8 +184,7 @@ class Coco(Source):
                 if name is None:
                     message = f"annotation {position} has the unlisted category_id {found['category_id']}"
                     raise FileFault(file, message, "add it to 'categories'")
-                x, y, width, height = map(float, found["bbox"])
-                row: Row = name, x, y, x + width, y + height, _kind(found), None
+                row: Row = name, *_box(found), _kind(found), None
                 own = rows[str(_identifier(found["image_id"]))]
                 if not self.landmarks:
                     own.append(row)
@@ -173,16 +196,6 @@ class Coco(Source):
                     )
         return rows
 
-    def _index(self, split: str) -> ImageIndex:
-        if self.image_root:
-            return ImageIndex([self.image_root / split], [self.image_root])
-        here = self.files[split].parent
-        root = here.parent if here.name.lower() in LABEL_FOLDERS else here
-        tops = [*filter(None, [child(root, (*IMAGE_FOLDERS, "data"))]), root]
-        role = split_role(split) or split
-        own = [path for top in tops for path in children(top) if (split_role(path.name) or path.name) == role]
-        return ImageIndex(sorted(own, key=lambda path: path.name != split), tops)
-
 
 def _identifier(value: object) -> int | str:
     """Tables turn ids into floats, and 7.0 must still meet 7."""
@@ -193,19 +206,46 @@ def _identifier(value: object) -> int | str:
     return value
 
 
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    """CVAT's addition to the format."""
+    attributes = annotation.get("attributes")
+    return attributes if isinstance(attributes, dict) else {}
+
+
+def _box(annotation: dict[str, Any]) -> Corners:
+    outline = annotation.get("segmentation")
+    if outline and not _has_box(annotation):
+        if isinstance(outline, list):
+            parts = outline if isinstance(outline[0], list) else [outline]
+            points = (point for part in parts for point in zip(part[::2], part[1::2], strict=True))
+            return bounds([(float(x), float(y)) for x, y in points])
+        x, y, width, height = map(float, hotcoco.mask.to_bbox(outline))
+    else:
+        x, y, width, height = map(float, annotation["bbox"])
+    # CVAT gives a turned rectangle as it was before turning. An outline's box is already turned.
+    degrees = 0 if outline else float(_attributes(annotation).get("rotation") or 0)
+    return turned_bounds((x, y, x + width, y + height), degrees)
+
+
 def _kind(annotation: dict[str, Any]) -> Kind:
     if annotation.get("difficult") in (1, "1"):
         return Kind.DIFFICULT
-    return Kind.CROWD if int(annotation.get("iscrowd") or 0) else Kind.OBJECT
+    attributes = _attributes(annotation)
+    # In CVAT's files, iscrowd says only that the outline is a mask and not a polygon.
+    is_cvat_mask = "occluded" in attributes and isinstance(annotation.get("segmentation"), dict)
+    if int(annotation.get("iscrowd") or 0) and not is_cvat_mask:
+        return Kind.CROWD
+    return flagged_kind(attributes) if attributes else Kind.OBJECT
+
+
+def _has_box(annotation: dict[str, Any]) -> bool:
+    return annotation.get("bbox") not in (None, [], [0, 0, 0, 0])
 
 
 def _without_masks(item: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of a file. Drop each as it is parsed, after it has stood in for a missing box."""
-    outline = item.pop("segmentation", None)
-    if outline and isinstance(outline, list) and not item.get("bbox"):
-        with suppress(TypeError, ValueError):
-            xs, ys = ([float(v) for part in outline for v in part[axis::2]] for axis in (0, 1))
-            item["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+    """Outlines are most of a file. Where there is a box, keep only whether it came with a mask or a polygon."""
+    if (outline := item.get("segmentation")) and _has_box(item):
+        item["segmentation"] = _A_MASK if isinstance(outline, dict) else _A_POLYGON
     return item
 
 

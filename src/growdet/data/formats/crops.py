@@ -5,7 +5,7 @@ from pathlib import Path
 
 from growdet.data.dataset import Problem
 from growdet.data.formats.locating import children
-from growdet.data.formats.source import WHOLE, Entry, Source
+from growdet.data.formats.source import WHOLE, Entry, Source, plain_name
 from growdet.data.images import find_images
 from growdet.structures import Kind
 
@@ -14,7 +14,10 @@ class Crops(Source):
     format = "crops"
 
     def __init__(self, folder: Path) -> None:
-        self.members = {path.name: found for path in children(folder) if (found := find_images(path))}
+        self.members: dict[str, list[Path]] = {}
+        for path in children(folder):
+            if found := find_images(path):
+                self.members.setdefault(plain_name(path.name) or path.name, []).extend(found)
         self.splits = [WHOLE]
 
     def classes(self, split: str) -> list[str]:

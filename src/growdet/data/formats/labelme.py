@@ -9,12 +9,14 @@ from growdet.data.formats.sidecars import Parsed, Sidecars
 from growdet.data.formats.source import Row, bounds, class_name, not_a_box
 from growdet.structures import Kind
 
+RESERVED_NAMES = ("__ignore__", "_background_")  # LabelMe's lists of labels begin with these
+
 
 class LabelMe(Sidecars):
     format = "labelme"
     suffix = ".json"
 
-    def parse(self, file: Path, problems: list[Problem]) -> Parsed | None:
+    def parse(self, file: Path, split: str, problems: list[Problem]) -> Parsed | None:
         document = read_json(file, MAX_LIST_BYTES)
         if not isinstance(document, dict) or "shapes" not in document:
             return None
@@ -26,6 +28,12 @@ class LabelMe(Sidecars):
         for position, shape in enumerate(shapes, 1):
             with noting(problems), expecting(f"shape {position} to have a label and points", file):
                 name, form = class_name(shape["label"]), shape.get("shape_type") or "polygon"
+                if name == "__ignore__":
+                    message = f"shape {position} is marked __ignore__, and was left out"
+                    remedy = "its region counts as background, so label any objects in it"
+                    problems.append(Problem("ignored_shape", str(file), message, remedy))
+                if name in RESERVED_NAMES:
+                    continue
                 points = [(float(x), float(y)) for x, y in shape["points"]]
                 if form in ("point", "points", "line", "linestrip"):
                     problems.append(not_a_box(file, form))

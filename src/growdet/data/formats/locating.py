@@ -1,18 +1,24 @@
 """Finding the image that a label file means, though it was written on another computer."""
 
 import os
+import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from growdet.data.dataset import Problem
+from growdet.data.formats.source import split_role
 from growdet.data.images import IMAGE_SUFFIXES, find_images, is_hidden
 
 IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
 LABEL_FOLDERS = ("labels", "annotations", "label", "xmls", "xml")
 _LONGEST_TAIL = 16  # folders
+# Label Studio starts an upload's name with eight hex digits and "-", and a download's with eight and "__".
+_ADDED_PREFIX = re.compile(r"(\d+-)?[0-9a-f]{8}(-|__)(?=.)")
 
 
 def children(folder: Path, *suffixes: str) -> list[Path]:
@@ -61,6 +67,34 @@ def missing_image(file: Path | str, name: str, folders: Iterable[Path]) -> Probl
     return Problem("missing_image", str(file), message, "pass --images DIR if it lies elsewhere")
 
 
+def _address_path(name: str) -> str:
+    """The path in an address: `/data/local-files/?d=x/a.jpg` and `x/a.jpg?token=1` both give `x/a.jpg`."""
+    return re.sub(r"^[^?]*\?d=", "", name).partition("?")[0]
+
+
+def _upload_spelling(stem: str) -> str:
+    """As a web server stores it: `my photo (1)` becomes `my_photo_1`."""
+    return re.sub(r"[^-\w.]", "", _composed(stem).strip().replace(" ", "_"))
+
+
+def _composed(stem: str) -> str:
+    """macOS keeps an accent apart from its letter in a file's name."""
+    return unicodedata.normalize("NFC", stem)
+
+
+def _earlier_spellings(name: str) -> Iterator[tuple[PurePosixPath, Callable[[str], str]]]:
+    """What a labelling tool may have made `name` from, nearest first, each with how to compare stems."""
+    yield portable(name), str
+    yield portable(name), _composed
+    path = portable(unquote(_address_path(name)))
+    yield path, _composed
+    while prefix := _ADDED_PREFIX.match(path.name):
+        yield path, _upload_spelling
+        path = path.parent / path.name[prefix.end() :]
+        yield path, _composed
+        yield path, _upload_spelling
+
+
 def _shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
     return len(list(takewhile(bool, map(str.__eq__, reversed(first), reversed(second)))))
 
@@ -71,7 +105,7 @@ class ImageIndex:
     def __init__(self, folders: Sequence[Path], anchors: Sequence[Path] = ()) -> None:
         self.folders = list(filter(exists, dict.fromkeys(folders))) or list(anchors or folders)
         self.anchors = anchors
-        self._stems: dict[Path, dict[str, list[Path]]] = {}
+        self._stems: dict[tuple[Path, object], dict[str, list[Path]]] = {}
 
     @cached_property
     def images(self) -> list[Path]:
@@ -79,9 +113,14 @@ class ImageIndex:
 
     def by_stem(self, name: str) -> list[Path]:
         """Images called `name` plus a suffix. Of several, those whose folders agree best with `name`."""
-        parts = portable(name).parts or ("",)
+        for path, spelling in _earlier_spellings(name):
+            if found := self._spelt(path.parts or ("",), spelling):
+                return found
+        return []
+
+    def _spelt(self, parts: Sequence[str], spelling: Callable[[str], str]) -> list[Path]:
         for folder in self.folders:
-            if found := self._stems_in(folder).get(parts[-1]):
+            if found := self._stems_in(folder, spelling).get(spelling(parts[-1])):
                 if len(found) == 1:
                     return found
                 exact = [path for path in found if path.parent == folder.joinpath(*parts[:-1])]
@@ -101,9 +140,9 @@ class ImageIndex:
         """Images that a file name, path or URL may mean."""
         if found := self.existing(name):
             return found
-        path = portable(name)
+        path = portable(_address_path(name))
         found = self.by_stem(str(path).removesuffix(path.suffix))
-        return [image for image in found if image.name == path.name] or found or self.by_stem(name)
+        return [image for image in found if image.suffix == path.suffix] or found or self.by_stem(name)
 
     def match(self, names: Iterable[str], file: Path, problems: list[Problem]) -> dict[str, Path]:
         """The image of each name that has one. No image goes to two names, unless both are its exact path."""
@@ -115,16 +154,31 @@ class ImageIndex:
                 problems.append(shared_stem(file, images))
             elif images and (claims[images[0]] == 1 or self.existing(name)):
                 matched[name] = images[0]
+            elif images:
+                message = f"image {name} is one of several that could be {images[0]}; skipped"
+                problems.append(Problem("missing_image", str(file), message, "give each image its own name"))
             else:
                 problems.append(missing_image(file, name, self.folders))
         return matched
 
-    def _stems_in(self, folder: Path) -> dict[str, list[Path]]:
-        if folder not in self._stems:
-            stems = self._stems[folder] = defaultdict[str, list[Path]](list)
+    def _stems_in(self, folder: Path, spelling: Callable[[str], str]) -> dict[str, list[Path]]:
+        if (folder, spelling) not in self._stems:
+            stems = self._stems[folder, spelling] = defaultdict[str, list[Path]](list)
             for image in self.images if folder == self.folders[0] else find_images(folder):
-                stems[image.stem].append(image)
-        return self._stems[folder]
+                stems[spelling(image.stem)].append(image)
+        return self._stems[folder, spelling]
+
+
+def split_index(labels: Path, split: str, images: Path | None) -> ImageIndex:
+    """Where to look for the images that the file `labels` lists for a split. `images` is the user's choice."""
+    here = labels.parent
+    root = here.parent if here.name.lower() in LABEL_FOLDERS else here
+    tops = [images] if images else [*filter(None, [child(root, (*IMAGE_FOLDERS, "data"))]), root]
+    if not images and here.name.lower() == "data":
+        tops += filter(None, [child(here.parent, IMAGE_FOLDERS)])
+    role = split_role(split) or split
+    own = [path for top in tops for path in children(top) if (split_role(path.name) or path.name) == role]
+    return ImageIndex(sorted(own, key=lambda path: path.name != split), tops)
 
 
 def image_folder_for(labels: Path) -> Path:

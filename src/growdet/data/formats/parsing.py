@@ -1,7 +1,9 @@
 """Label files as text, JSON, YAML and XML, within the limits on size and nesting."""
 
+import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,19 +67,36 @@ def read_lines(path: Path) -> list[str]:
     return [text for line in read_text(path, MAX_LIST_BYTES).splitlines() if (text := line.strip())]
 
 
+def read_json_lines(path: Path, problems: list[Problem]) -> Iterator[tuple[int, Any]]:
+    """Each line that is not blank, with its number."""
+    for line, text in enumerate(io.StringIO(read_text(path, MAX_LABEL_BYTES), newline=None), 1):
+        if text.strip():
+            with noting(problems):
+                yield line, _parse_json(text, path, line)
+
+
 def read_json(path: Path, limit: int = MAX_LABEL_BYTES, **options: Any) -> Any:
+    return _parse_json(read_bytes(path, limit), path, None, **options)
+
+
+def _parse_json(text: bytes | str, path: Path, line: int | None, **options: Any) -> Any:
     try:
-        return json.loads(read_bytes(path, limit), **options)
+        return json.loads(text, **options)
     except RecursionError as error:
-        raise FileFault(path, "nested too deeply", "export it again") from error
+        raise FileFault(path, "nested too deeply", "export it again", line) from error
     except ValueError as error:
-        reason, line = getattr(error, "msg", error), getattr(error, "lineno", None)
+        reason, line = getattr(error, "msg", error), line or getattr(error, "lineno", None)
         raise FileFault(path, f"not valid JSON ({reason})", "mend it or export it again", line) from error
 
 
 def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path, MAX_YAML_BYTES), path)
+
+
+def parse_yaml(text: str, path: Path) -> Any:
     """Every scalar stays text, so `no` and `007` are names. An alias is a reference and is never expanded."""
-    text = read_text(path, MAX_YAML_BYTES)
+    # YAML pasted from a web page is indented with no-break spaces, which YAML takes for letters.
+    text = re.sub(r"(?m)(?:^|(?<=[:-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)
     try:
         depth = aliases = 0
         for event in yaml.parse(text, yaml.BaseLoader):

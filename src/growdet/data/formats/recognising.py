@@ -38,6 +38,7 @@ def open_source(path: PathLike, images: PathLike | None = None, landmarks: bool 
     if place.is_file() and place.suffix.lower() == ".zip":
         place = unpack(place)
     source = _from_folder(place, folder) if place.is_dir() else _from_file(place, folder)
+    source.place = place if place.is_dir() else place.parent
     if landmarks:
         source.read_landmarks()
     return source

@@ -23,7 +23,7 @@ class Sidecars(Source):
         self.splits = list(self.lists) or [WHOLE]
 
     @abstractmethod
-    def parse(self, file: Path, problems: list[Problem]) -> Parsed | None:
+    def parse(self, file: Path, split: str, problems: list[Problem]) -> Parsed | None:
         """None for a file of some other kind."""
 
     def stems(self, split: str) -> Sequence[str]:
@@ -43,7 +43,7 @@ class Sidecars(Source):
             if exists(file):
                 parsed: Parsed | None = ("", (0, 0), [])
                 with noting(problems):
-                    parsed = self.parse(file, problems)
+                    parsed = self.parse(file, split, problems)
                 if parsed is None:
                     continue
                 name, size, rows = parsed

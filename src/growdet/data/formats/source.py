@@ -1,6 +1,8 @@
 """What every format gives: named splits, and for each image its labels as they were written."""
 
+import math
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,8 @@ from growdet.errors import DataError
 from growdet.structures import LANDMARK_SHARE, Kind
 
 Row = tuple[str, float, float, float, float, int, int | None]  # class name, x1, y1, x2, y2, Kind, line
+Corners = tuple[float, float, float, float]
+MAX_CLASSES = 100_000
 CLASS_LIST = "classes.txt"
 MODEL_LABELLED = "model-labelled by growdet"
 WHOLE = "all"  # the one split of a set that has no splits
@@ -22,6 +26,11 @@ _ROLES |= dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val")
 def split_role(name: str) -> str | None:
     """One of trainval, train, val and test, however the name is spelt: Validation, val2017."""
     return _ROLES.get(re.sub(r"[-_ ]?\d{4}$", "", name.lower()))
+
+
+def split_word(name: str) -> str | None:
+    """The last word of a name that is a split's: `val2017` of `instances_val2017`."""
+    return next(filter(split_role, reversed(re.split(r"[-_. ]", name))), None)
 
 
 @dataclass(slots=True)
@@ -42,6 +51,9 @@ class Source(ABC):
     format: str
     splits: list[str]
     landmarks = False  # its rows are keypoints in place of objects
+    absent: Mapping[str, str] = {}  # splits that it names but lacks, each with the reason
+    peers: Sequence[Source] = ()  # if it is one split's folder, the folders of all the splits
+    place: Path | None = None  # the whole data set's folder
 
     @abstractmethod
     def images(self, split: str) -> list[Path]:
@@ -54,6 +66,10 @@ class Source(ABC):
     def classes(self, split: str) -> Sequence[str]:
         """The declared names, in order. Names that only the labels use come after them, sorted."""
         return []
+
+    def nameless(self, split: str) -> bool:
+        """Whether its classes are ids from 0 that nothing names."""
+        return False
 
     def category_ids(self, split: str) -> dict[str, int]:
         return {}
@@ -72,7 +88,9 @@ class SplitFolders(Source):
     def __init__(self, parts: Mapping[str, Source]) -> None:
         self.parts = parts
         self.splits = list(parts)
-        self.format = parts[self.splits[0]].format
+        self.format = parts[leading_split(self.splits)].format
+        for part in parts.values():
+            part.peers = list(parts.values())
 
     def read_landmarks(self) -> None:
         for part in self.parts.values():
@@ -93,12 +111,47 @@ class SplitFolders(Source):
         part, whole = self._part(split)
         return part.classes(whole)
 
+    def nameless(self, split: str) -> bool:
+        part, whole = self._part(split)
+        return part.nameless(whole)
 
-def bounds(points: Sequence[tuple[float, float]]) -> tuple[float, float, float, float]:
+
+def leading_split(splits: Sequence[str]) -> str:
+    """The one that is surest to have labels."""
+    return min(splits, key=lambda name: ("train", "trainval", "val", None, "test").index(split_role(name)))
+
+
+def bounds(points: Sequence[tuple[float, float]]) -> Corners:
     """The upright box around some points."""
     xs, ys = zip(*points, strict=True)
     flaw = 0 * (sum(xs) + sum(ys))  # NaN if any value is, which min and max would hide
     return min(xs) + flaw, min(ys), max(xs), max(ys)
+
+
+def turned_bounds(box: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
+    """The upright box around a box turned clockwise about `pivot`, by default its centre."""
+    if not degrees:
+        return box
+    x1, y1, x2, y2 = box
+    px, py = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - px, y - py) for x in (x1, x2) for y in (y1, y2)]
+    return bounds([(px + dx * cos - dy * sin, py + dx * sin + dy * cos) for dx, dy in offsets])
+
+
+def ellipse_bounds(x: float, y: float, across: float, down: float, degrees: float) -> Corners:
+    """The upright box around an ellipse with these radii, turned about its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    reach_x, reach_y = math.hypot(across * cos, down * sin), math.hypot(across * sin, down * cos)
+    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
+
+
+def flagged_kind(attributes: Mapping[str, object]) -> Kind:
+    """What a shape is, by the boxes that its labeller ticked in CVAT."""
+    ticked = {name for name, value in attributes.items() if str(value).strip().lower() in ("true", "1")}
+    if ticked & {"iscrowd", "is_crowd"}:
+        return Kind.CROWD
+    return Kind.DIFFICULT if "difficult" in ticked else Kind.OBJECT
 
 
 def landmark_rows(parent: Row, names: Sequence[str], values: Sequence[float], each: int) -> Iterator[Row]:
@@ -120,8 +173,28 @@ def not_a_box(file: Path, shape: str, line: int | None = None) -> Problem:
     return Problem("not_a_box", str(file), f"a {shape} shape was skipped", "draw a box or a polygon", line)
 
 
+def plain_name(name: str) -> str:
+    """One spelling for names that look alike: ordinary spaces, composed accents and no invisible marks."""
+    if not name.isascii():
+        visible = re.sub("[\u00ad\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", name))
+        name = "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in visible)
+    return name.strip()
+
+
 def class_name(value: object) -> str:
     """For use inside `expecting`, which reports the fault."""
-    if not isinstance(value, str | int) or not (name := str(value).strip()):
+    if not isinstance(value, str | int) or not (name := plain_name(str(value))):
         raise ValueError("the class name is empty")
     return name
+
+
+def numbered_class(value: str | float, names: Sequence[str]) -> str:
+    """The name of a class id, or the id itself if there are no names. Raises ValueError."""
+    count = len(names) or MAX_CLASSES
+    try:
+        number = float(value)
+    except ValueError:
+        number = -1.0
+    if not (0 <= number < count and number.is_integer()):
+        raise ValueError(f"class id {str(value)[:40]} is not a whole number in the range 0 to {count - 1}")
+    return names[int(number)] if names else str(int(number))

@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from math import isfinite
 from pathlib import Path
 from typing import NamedTuple
 
 from growdet.data.dataset import Problem
+from growdet.data.formats.class_lists import NAME_FILES, ClassLists
 from growdet.data.formats.locating import (
     IMAGE_FOLDERS,
     ImageIndex,
@@ -29,17 +30,16 @@ from growdet.data.formats.parsing import (
     read_lines,
     read_text,
 )
-from growdet.data.formats.source import CLASS_LIST, Entry, Row, Source, bounds, landmark_rows, split_role
-from growdet.data.images import find_images, walk_files
+from growdet.data.formats.source import Entry, Row, Source, bounds, landmark_rows, numbered_class, split_role
+from growdet.data.formats.unread import foreign_rows, row_format
+from growdet.data.images import IMAGE_SUFFIXES, find_images, walk_files
 from growdet.errors import DataError
 from growdet.structures import Boxes, Kind
 
-MAX_CLASSES = 100_000
 KINDS_FILE = (
     "ignored.json"  # YOLO cannot mark a crowd or a difficult object, so growdet lists their rows here
 )
 OTHER_SPLITS = "splits"  # the YAML key under which growdet puts splits other than train, val and test
-NAME_FILES = (CLASS_LIST, "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 _OTHER_FILES = {*NAME_FILES, "train.txt", "val.txt", "valid.txt", "test.txt"}
 _ROW_REMEDY = "write rows as 0 0.5 0.5 0.2 0.4"
 _LARGEST_SHARE = 2.0  # a box may overhang the image; past this, the values are not shares at all
@@ -60,23 +60,31 @@ class Yolo(Source):
         self,
         parts: Mapping[str, Sequence[str]],
         roots: Sequence[Path],
-        names: Sequence[str] = (),
+        lists: ClassLists,
         *,
         pose: Pose | None = None,
         images: Path | None = None,
     ) -> None:
         """`parts` gives each split's folders and list files, which are looked for under `roots`."""
-        self.parts, self.roots, self.names = parts, roots, names
+        self.parts, self.roots, self.lists, self.names = parts, roots, lists, lists.names
         self.pose = pose or Pose()
         self.keypoints = self.pose.points * self.pose.values  # how many values follow the box in a pose row
         self.image_root = images
-        self._names_by_id = {str(number): name for number, name in enumerate(names)}
-        self.splits = list(parts)
+        self._paired: dict[str, tuple[list[tuple[Path, str]], list[Problem]]] = {}
+        absent = {split: reason for split in parts if (reason := self._why_absent(split))}
+        # Roboflow's YAML names three splits, whichever were exported.
+        if any(split_role(split) in ("train", "trainval") for split in parts.keys() - absent):
+            self.absent = absent
+        self.splits = [split for split in parts if split not in self.absent]
 
     def classes(self, split: str) -> Sequence[str]:
         if self.landmarks:
             return list(dict.fromkeys(point for name in self.names for point in self._points(name)))
-        return self.names
+        own = (name for folder in self._label_folders(split) for name in self.lists.own(folder))
+        return list(dict.fromkeys([*self.names, *own]))
+
+    def nameless(self, split: str) -> bool:
+        return not self.classes(split)
 
     def read_landmarks(self) -> None:
         if self.pose.values not in (2, 3) or not self.names:
@@ -86,7 +94,8 @@ class Yolo(Source):
         super().read_landmarks()
 
     def _points(self, name: str) -> Sequence[str]:
-        given = self.pose.names.get(str(self.names.index(name))) or self.pose.names.get(name)
+        number = self.names.index(name) if name in self.names else None
+        given = self.pose.names.get(str(number)) or self.pose.names.get(name)
         return given or [f"{name} point {number}" for number in range(self.pose.points)]
 
     def images(self, split: str) -> list[Path]:
@@ -98,18 +107,40 @@ class Yolo(Source):
             for image, label in self._pairs(part, problems):
                 if image not in owners[label]:
                     owners[label].append(image)
+        if self.lists.declared:
+            problems += map(_reordered, filter(self.lists.own, self._label_folders(split)))
+        names_in = cache(lambda folder: self.lists.of(Path(folder)))
         for label, images in owners.items():
             if not exists(label):
                 yield from (Entry(image, label, None) for image in images)
             elif len(images) > 1:
                 problems.append(shared_stem(label, images))
             else:
-                yield Entry(images[0], label, self._rows(label, problems), relative=True)
+                names = names_in(label.rpartition(os.sep)[0])
+                yield Entry(images[0], label, self._rows(label, names, problems), relative=True)
+
+    def _label_folders(self, split: str) -> list[Path]:
+        labels = (label for part in self.parts[split] for _, label in self._pairs(part, []))
+        return list(map(Path, dict.fromkeys(label.rpartition(os.sep)[0] for label in labels)))
+
+    def _why_absent(self, split: str) -> str | None:
+        """None if any part of the split is there."""
+        reason = None
+        for part in self.parts[split]:
+            try:
+                place = self._locate(part)
+            except DataError as error:
+                reason = str(error)
+                continue
+            if not place.is_dir() or any(_has_files(folder) for folder in (place, _label_folder(place))):
+                return None
+            reason = f"{place} is empty"
+        return reason
 
     def _locate(self, part: str) -> Path:
         tried = places(part, self.roots)
         # Cut down to its last word, a stale valid/images would be some other split's images.
-        if len(self.splits) > 1 and split_role(split := portable(part).parent.name):
+        if len(self.parts) > 1 and split_role(split := portable(part).parent.name):
             tried = [place for place in tried if place.parent.name == split or place.parent not in self.roots]
         found = next((place for place in tried if exists(place)), None)
         if found is None and self.image_root:
@@ -120,19 +151,24 @@ class Yolo(Source):
 
     def _pairs(self, part: str, problems: list[Problem]) -> list[tuple[Path, str]]:
         """Each image with the path of its label file, which need not exist."""
+        if part not in self._paired:
+            noted: list[Problem] = []
+            self._paired[part] = self._find_pairs(part, noted), noted
+        pairs, noted = self._paired[part]
+        problems += noted
+        return pairs
+
+    def _find_pairs(self, part: str, problems: list[Problem]) -> list[tuple[Path, str]]:
         place = self._locate(part)
         if not place.is_dir():
             return self._listed(place, problems)
         if self.image_root:
             own = child(self.image_root, [place.name.lower(), place.parent.name.lower()])
             whole = len(self.splits) == 1 or own is not None
-            return _by_stem(own or self.image_root, _label_folder(place), whole=whole)
-        pairs = _beside_or_apart(find_images(place))
-        paired = {label for _, label in pairs}
-        for label in label_files(_label_folder(place)):
-            if label not in paired:
-                problems.append(missing_image(label, f"{Path(label).stem}.*", [place]))
-        return pairs
+            folder, labels = own or self.image_root, _label_folder(place)
+            pairs = _with_renamed(_by_stem(folder, labels), labels, folder, problems if whole else [])
+            return [(image, label) for image, label in pairs if whole or exists(label)]
+        return _with_renamed(_beside_or_apart(find_images(place)), _label_folder(place), place, problems)
 
     def _listed(self, listing: Path, problems: list[Problem]) -> list[tuple[Path, str]]:
         roots = list(dict.fromkeys([listing.parent, *self.roots]))
@@ -152,7 +188,7 @@ class Yolo(Source):
                 problems.append(missing_image(listing, name, roots))
         return _beside_or_apart(images)
 
-    def _rows(self, file: str, problems: list[Problem]) -> list[Row]:
+    def _rows(self, file: str, names: Sequence[str], problems: list[Problem]) -> list[Row]:
         try:
             text = read_text(file, MAX_SIDECAR_BYTES)
         except FileFault as fault:
@@ -171,7 +207,7 @@ class Yolo(Source):
                 if "," in row:
                     commas.append(line)
                     fields = _without_commas(fields)
-                name = self._names_by_id.get(fields[0]) or self._name(fields[0])
+                name = _name(fields[0], names)
                 x1, y1, x2, y2 = self._box(fields)
                 found: Row = name, x1, y1, x2, y2, kinds.get(row, 0) if kinds else 0, line
                 if self.landmarks:
@@ -182,6 +218,9 @@ class Yolo(Source):
                 else:
                     rows.append(found)
             except _BadRow as fault:
+                if format := row_format(row):
+                    problems.append(foreign_rows(file, format, line))
+                    return []
                 problems.append(Problem("bad_label", file, fault.args[0], fault.args[1], line, fatal=True))
         if commas:
             message = f"commas in {len(commas)} row(s) were read as decimal points or separators"
@@ -198,17 +237,6 @@ class Yolo(Source):
                 str(file.parent / label): {row: Kind[kind.upper()] for row, kind in rows.items()}
                 for label, rows in read_json(file).items()
             }
-
-    def _name(self, field: str) -> str:
-        count = len(self.names) or MAX_CLASSES
-        try:
-            number = float(field)
-        except ValueError:
-            number = -1.0
-        if not (0 <= number < count and number.is_integer()):
-            message = f"class id {field[:40]} is not a whole number in the range 0 to {count - 1}"
-            raise _BadRow(message, "correct the id or the list of names")
-        return self.names[int(number)] if self.names else str(int(number))
 
     def _box(self, fields: list[str]) -> tuple[float, float, float, float]:
         try:
@@ -232,6 +260,22 @@ class Yolo(Source):
 
 class _BadRow(Exception):
     """Holds a message and a remedy."""
+
+
+def _name(field: str, names: Sequence[str]) -> str:
+    try:
+        return numbered_class(field, names)
+    except ValueError as error:
+        raise _BadRow(str(error), "correct the id or the list of names") from error
+
+
+def _reordered(folder: Path) -> Problem:
+    message = "its own class list gives the names in another order than the data set's settings, and was used"
+    return Problem("class_order", str(folder), message, "remove that list if it is out of date")
+
+
+def _has_files(folder: Path) -> bool:
+    return any(names for _, names in walk_files(folder, [*IMAGE_SUFFIXES, ".txt"]))
 
 
 def _without_commas(words: list[str]) -> list[str]:
@@ -283,8 +327,8 @@ def _beside_or_apart(images: Sequence[Path]) -> list[tuple[Path, str]]:
     return pairs
 
 
-def _by_stem(images: Path, labels: Path, *, whole: bool) -> list[tuple[Path, str]]:
-    """Pair two trees. Unless the labels are the `whole` set, an image with none belongs to another split."""
+def _by_stem(images: Path, labels: Path) -> list[tuple[Path, str]]:
+    """Pair two trees, whose folders need not agree."""
     stems = defaultdict(list)
     for label in map(Path, label_files(labels)):
         stems[label.stem].append(label)
@@ -292,9 +336,31 @@ def _by_stem(images: Path, labels: Path, *, whole: bool) -> list[tuple[Path, str
     for image in find_images(images):
         found = stems[image.stem]
         mirrored = labels / image.relative_to(images).with_suffix(".txt")
-        if found or whole:
-            pairs.append((image, str(found[0] if len(found) == 1 else mirrored)))
+        pairs.append((image, str(found[0] if len(found) == 1 else mirrored)))
     return pairs
+
+
+def _with_renamed(
+    pairs: list[tuple[Path, str]], labels: Path, images: Path, problems: list[Problem]
+) -> list[tuple[Path, str]]:
+    """Give each label file that has no image to the image that it was named after, if that has none."""
+    by_image, index = dict(pairs), ImageIndex([images])
+    paired = set(by_image.values())
+    claims = defaultdict(list)
+    for label in label_files(labels):
+        if label not in paired:
+            stem = Path(label).stem
+            found = [image for image in index.by_stem(stem) if image.stem != stem]
+            if len(found) == 1 and not exists(by_image[found[0]]):
+                claims[found[0]].append(label)
+            else:
+                problems.append(missing_image(label, f"{stem}.*", [images]))
+    for image, files in claims.items():
+        by_image[image] = files[0]
+        if len(files) > 1:
+            message = f"could have the labels in {' or '.join(files)}"
+            problems.append(Problem("same_stem", str(image), message, "rename or remove one", fatal=True))
+    return list(by_image.items())
 
 
 def label_rows(boxes: Boxes, width: int, height: int) -> list[str]:

@@ -1,14 +1,13 @@
 """How each tool lays out a YOLO set: where it keeps the class names and the splits."""
 
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from growdet.data.formats.class_lists import ClassLists, distinct_names, first_list
 from growdet.data.formats.locating import IMAGE_FOLDERS, child, children, exists, image_folder_for, places
 from growdet.data.formats.parsing import FileFault, expecting, peek, read_lines, read_yaml
-from growdet.data.formats.source import WHOLE, class_name, split_role
-from growdet.data.formats.yolo import MAX_CLASSES, NAME_FILES, OTHER_SPLITS, Pose, Yolo
+from growdet.data.formats.source import MAX_CLASSES, WHOLE, class_name, split_role
+from growdet.data.formats.yolo import OTHER_SPLITS, Pose, Yolo
 from growdet.errors import DataError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -28,13 +27,15 @@ def from_yaml(file: Path, images: Path | None) -> Yolo:
             parts[key] = [_text(part, key, file) for part in (value if isinstance(value, list) else [value])]
     if not parts:
         raise FileFault(file, "names no images", "add a line such as train: images/train")
-    names = _yaml_names(settings, file) or _listed_names([*roots, *(root / "labels" for root in roots)])
+    lists = ClassLists(roots, _yaml_names(settings, file))
+    names = lists.names
     with expecting("nc to be a whole number", file):
         count = int(_text(settings.get("nc", ""), "nc", file) or len(names))
     if (names and count != len(names)) or not 0 <= count <= MAX_CLASSES:
         raise FileFault(file, f"nc is {count} but there are {len(names)} names", "correct or remove nc")
-    names = names or [str(number) for number in range(count)]
-    return Yolo(parts, roots, names, pose=_pose(settings, file), images=images)
+    if not names:
+        lists = ClassLists(roots, [str(number) for number in range(count)])
+    return Yolo(parts, roots, lists, pose=_pose(settings, file), images=images)
 
 
 def from_darknet(file: Path, images: Path | None) -> Yolo:
@@ -47,8 +48,8 @@ def from_darknet(file: Path, images: Path | None) -> Yolo:
     listing = next(
         filter(Path.is_file, filter(exists, places(settings.get("names", ""), [file.parent]))), None
     )
-    names = _distinct(read_lines(listing), listing) if listing else _listed_names([file.parent])
-    return Yolo(parts, [file.parent], names, images=images)
+    names = distinct_names(read_lines(listing), listing) if listing else []
+    return Yolo(parts, [file.parent], ClassLists([file.parent], names), images=images)
 
 
 def from_place(place: Path, images: Path | None) -> Yolo:
@@ -71,10 +72,10 @@ def from_place(place: Path, images: Path | None) -> Yolo:
         if file := find_yaml(near):
             settings = _settings(file)
             names, pose = _yaml_names(settings, file), _pose(settings, file)
-        if names := names or _listed_names([near, near / "labels"]):
+        if names or first_list([near, near / "labels"]):
             break
     texts = {split: [str(path) for path in paths] for split, paths in parts.items()}
-    return Yolo(texts, [folder], names, pose=pose, images=images)
+    return Yolo(texts, [folder], ClassLists(nearby, names), pose=pose, images=images)
 
 
 def find_yaml(folder: Path) -> Path | None:
@@ -115,25 +116,7 @@ def _yaml_names(settings: dict[str, Any], file: Path) -> list[str]:
             names = [numbered[number] for number in range(len(names))]
     if not isinstance(names, list):
         raise FileFault(file, "names is not a list", "write names: [cat, dog]")
-    return _distinct([_text(name, "names", file).strip() for name in names], file)
-
-
-def _listed_names(folders: Sequence[Path]) -> list[str]:
-    for folder in folders:
-        for file in (
-            *(folder / name for name in NAME_FILES),
-            *(p / NAME_FILES[0] for p in children(folder) if split_role(p.name)),
-        ):
-            if file.is_file():
-                return _distinct(read_lines(file), file)
-    return []
-
-
-def _distinct(names: list[str], file: Path) -> list[str]:
-    for name, count in Counter(names).items():
-        if count > 1 or not name:
-            raise FileFault(file, f"the class name '{name}' is empty or repeated", "give each its own name")
-    return names
+    return distinct_names([_text(name, "names", file) for name in names], file)
 
 
 def _pose(settings: dict[str, Any], file: Path) -> Pose:
