@@ -8,6 +8,7 @@ from PIL import Image
 ROW = "0 0.5 0.5 0.2 0.4"  # BOX in a 100×100 image
 BOX = [40, 30, 60, 70]
 VOC_BOX = [41, 31, 60, 70]  # its first and last pixels, counted from 1
+BOX_CSV = "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,100,cat,40,30,60,70\n"
 
 
 def put(path, content):
@@ -75,6 +76,39 @@ def labelme(*shapes, name="a.jpg"):
     shapes = shapes or [{"shape_type": "rectangle", "points": [[40, 30], [60, 70]]}]
     shapes = [{"label": "cat", "group_id": None} | shape for shape in shapes]
     return {"shapes": shapes, "imagePath": name, "imageData": None, "imageWidth": 100, "imageHeight": 100}
+
+
+def json_lines(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def hugging_face(category):
+    return json_lines(
+        {"file_name": "a.jpg", "objects": {"bbox": [[40, 30, 20, 40]], "categories": [category]}}
+    )
+
+
+def ndjson(annotations):
+    record = {"type": "image", "file": "a.jpg", "url": "https://example.com/1.jpg", "split": "train"}
+    return json_lines(
+        {"type": "dataset", "task": "detect", "class_names": {"0": "cat"}},
+        record | {"width": 100, "height": 100, "annotations": annotations},
+    )
+
+
+def create_ml(name_key="image", boxes_key="annotations"):
+    box = {"label": "cat", "coordinates": {"x": 50, "y": 50, "width": 20, "height": 40}}
+    return [{name_key: "a.jpg", boxes_key: [box]}]
+
+
+def region(**values):
+    value = {"x": 40, "y": 30, "width": 20, "height": 40, "rotation": 0, "rectanglelabels": ["cat"]} | values
+    return {"id": "r", "from_name": "label", "original_width": 100, "original_height": 100, "value": value}
+
+
+def label_studio(*results):
+    annotation = {"result": list(results), "was_cancelled": False}
+    return [{"id": 1, "data": {"image": "/data/upload/3/0badf00d-a.jpg"}, "annotations": [annotation]}]
 
 
 def corners(dataset, index=0):

@@ -56,6 +56,17 @@ def test_lists_that_overlap_by_design_count_each_image_once(tmp_path):
     assert check_dataset(tmp_path, split="val").images == 1
 
 
+def test_many_problems_of_one_kind_share_a_line(tmp_path):
+    for number in range(30):
+        put(tmp_path / f"{number}.jpg", ""), put(tmp_path / f"{number}.txt", ROW)
+    image(tmp_path / "a.jpg"), put(tmp_path / "a.txt", f"{ROW}\n{ROW}")
+    report = check_dataset(tmp_path)
+    many, one = report.problem_lines()
+    assert many.startswith("warning: 30 like this") and "0.jpg" in many
+    assert one == f"warning: {report.problems[-1]}" and "repeated" in one
+    assert len(report.to_dict()["problems"]) == 31
+
+
 def test_nothing_to_read_is_an_error(tmp_path):
     with pytest.raises(DataError, match="cannot find images"):
         check_dataset(put(tmp_path / "data.yaml", "train: images"))

@@ -5,11 +5,30 @@ import re
 
 import numpy as np
 import pytest
-from label_files import coco, cvat, image, labelme, put, voc, yolo
+from label_files import (
+    BOX_CSV,
+    coco,
+    create_ml,
+    cvat,
+    hugging_face,
+    image,
+    label_studio,
+    labelme,
+    ndjson,
+    put,
+    region,
+    voc,
+    yolo,
+)
 
 import growdet
 from growdet.data.reading import read_dataset
 
+MASKED = coco(boxes=[(1, None)])
+MASKED["annotations"][0] |= {
+    "segmentation": {"size": [100, 100], "counts": [5, 9]},
+    "attributes": {"rotation": 0},
+}
 FILES = {
     "yolo rows": ("labels/a.txt", "0 0.5 0.5 0.2 0.4\n1 0.1 0.1 0.3 0.1 0.2 0.4\n"),
     "yolo names": (
@@ -20,6 +39,12 @@ FILES = {
     "voc": ("a.xml", voc()),
     "cvat": ("annotations.xml", cvat()),
     "labelme": ("a.json", json.dumps(labelme())),
+    "csv": ("boxes.csv", BOX_CSV),
+    "hugging face": ("metadata.jsonl", hugging_face(0)),
+    "label studio": ("tasks.json", json.dumps(label_studio(region(rotation=10)))),
+    "create ml": ("annotations.json", json.dumps(create_ml())),
+    "ndjson": ("pets.ndjson", ndjson({"boxes": [[0, 0.5, 0.5, 0.2, 0.4]]})),
+    "coco mask": ("labels.json", json.dumps(MASKED)),
 }
 ODD = [
     "",

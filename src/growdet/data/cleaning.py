@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from growdet.data.dataset import Dataset, Problem, Sample
+from growdet.data.formats.locating import exists
 from growdet.data.formats.source import Entry, Row
 from growdet.data.images import Header, inspect_image
 from growdet.errors import DataError
@@ -30,7 +31,8 @@ def clean(
             continue
         target = None
         if entry.rows is None:
-            problems.append(Problem("no_label_file", str(entry.image), f"has no label file {entry.file}"))
+            lack = "has no labels in" if exists(entry.file) else "has no label file"
+            problems.append(Problem("no_label_file", str(entry.image), f"{lack} {entry.file}"))
         else:
             rows = _upright(entry, entry.rows, header, stored_frame, problems)
             target = Target(_boxes(rows, header, entry.file, numbers, problems))

@@ -61,7 +61,7 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     category_ids: dict[str, int] = field(default_factory=dict)  # by class name, as a COCO file gave them
     levels: Levels | None = None  # of its images with more than 8 bits, if it has any
-    format: str = ""  # "yolo", "coco", "voc", "cvat", "labelme" or "crops"
+    format: str = ""  # such as "yolo", "coco", "csv" or "crops"
     split: str = ""  # the split that was chosen
     image_folder: Path | None = None  # where its images were found
     crops: bool = False  # a folder per class: each image is one object, with one box that covers it

@@ -174,6 +174,7 @@ def _unread(source: Source, lack: Problem) -> Problem:
 def _settle_missing_labels(dataset: Dataset, source: Source, purpose: Purpose) -> Dataset:
     problems = dataset.problems
     missing = [problem for problem in problems if problem.kind == "no_label_file"]
+    empty = "a row with its name alone" if source.format == "csv" else "an empty label file"
     place = str(dataset.image_folder or f"split {dataset.split}")
     if not dataset.samples:
         cause = f" ({problems[0]})" if problems else ""
@@ -185,10 +186,10 @@ def _settle_missing_labels(dataset: Dataset, source: Source, purpose: Purpose) -
         message = (
             f"{len(missing)} of {len(dataset.samples)} images have no labels: the first {missing[0].message}"
         )
-        remedy = "put the labels there, with an empty file for an image with no objects"
+        remedy = f"put the labels there, with {empty} for an image with no objects"
         lack = Problem("no_labels", place, message, remedy, fatal=True)
         problems = [*problems, lack if dataset.labelled else _unread(source, lack)]
-    remedy = "it counts as unlabelled; if it has no objects, give it an empty label file"
+    remedy = f"it counts as unlabelled; if it has no objects, give it {empty}"
     samples = dataset.samples
     if purpose == "eval" and missing:
         remedy = "it counts as having no objects; label it if it has some"

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from growdet.data.formats.locating import children
-from growdet.data.formats.parsing import FileFault, read_lines
+from growdet.data.formats.parsing import FileFault, expecting, read_lines
 from growdet.data.formats.source import CLASS_LIST, leading_split, plain_name, split_role
 
 NAME_FILES = (CLASS_LIST, "obj.names", "classes.names", "_darknet.labels", "labels.txt")
@@ -57,6 +57,19 @@ def first_list(folders: Iterable[Path]) -> list[str]:
 def _lists_by_split(tops: Sequence[Path]) -> dict[str, list[str]]:
     folders = (path for top in tops for path in children(top) if split_role(path.name))
     return {path.name: own for path in folders if (own := first_list([path, path / "labels"]))}
+
+
+def settings_names(names: object, file: Path) -> list[str]:
+    """From a list of names, or a mapping from ids to names."""
+    if isinstance(names, dict):
+        with expecting("names numbered 0, 1, 2 and so on", file):
+            numbered = {int(number): name for number, name in names.items()}
+            names = [numbered[number] for number in range(len(names))]
+    if not isinstance(names, list):
+        raise FileFault(file, "names is not a list", "write names: [cat, dog]")
+    if not all(isinstance(name, str | int) for name in names):
+        raise FileFault(file, "names holds a list or a mapping where text belongs", "write it plainly")
+    return distinct_names(map(str, names), file)
 
 
 def distinct_names(names: Iterable[str], file: Path) -> list[str]:

@@ -11,7 +11,7 @@ import hotcoco
 
 from growdet.data.dataset import Problem, Sample
 from growdet.data.formats.locating import LABEL_FOLDERS, child, children, split_index
-from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json
+from growdet.data.formats.parsing import FileFault, expecting, is_json_list, noting, peek, read_json
 from growdet.data.formats.source import (
     WHOLE,
     Corners,
@@ -47,11 +47,7 @@ def is_coco(file: Path) -> bool:
     """A list of results has some of the same keys, but is no JSON object."""
     text = peek(file)
     has_keys = re.search(rb'"(images|annotations)"\s*:\s*\[|"file_name"|"category_id"', text)
-    return (
-        bool(has_keys)
-        and not text.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-        and b'"shapes"' not in text
-    )
+    return bool(has_keys) and not is_json_list(text) and b'"shapes"' not in text
 
 
 def _split_name(file: Path) -> str:

@@ -62,6 +62,11 @@ def shared_stem(label: Path | str, images: Iterable[Path]) -> Problem:
     return Problem("same_stem", str(label), f"could mean {names}", "rename or remove one", fatal=True)
 
 
+def shared_image(image: Path, labels: Iterable[Path | str]) -> Problem:
+    message = f"could have the labels in {' or '.join(map(str, labels))}"
+    return Problem("same_stem", str(image), message, "rename or remove one", fatal=True)
+
+
 def missing_image(file: Path | str, name: str, folders: Iterable[Path]) -> Problem:
     message = f"image {name} is not in {' or '.join(map(str, folders))}; skipped"
     return Problem("missing_image", str(file), message, "pass --images DIR if it lies elsewhere")

@@ -1,5 +1,6 @@
 """Label files as text, JSON, YAML and XML, within the limits on size and nesting."""
 
+import codecs
 import io
 import json
 import os
@@ -156,12 +157,21 @@ def peek(path: Path) -> bytes:
         return b""
 
 
+def is_json_list(start: bytes) -> bool:
+    return start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+
+
+def first_of(record: Any, *keys: str) -> Any:
+    """The value of a field that tools call by several names. For use inside `expecting`."""
+    return record[next((key for key in keys if key in record), keys[0])]
+
+
 @contextmanager
 def expecting(what: str, file: Path | str, line: int | None = None) -> Iterator[None]:
     """Turn a missing field, or one of the wrong type, into a fault that says what was expected."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:120]
         raise FileFault(file, f"expected {what}: {reason}", "mend it or export it again", line) from error
 

@@ -1,13 +1,16 @@
 """Telling a data set's format from what is on disk."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
 from growdet.data.formats import voc, yolo_layouts
 from growdet.data.formats.archive import unpack
+from growdet.data.formats.box_csv import BoxCsv
 from growdet.data.formats.coco import Coco, find_coco_files
-from growdet.data.formats.crops import Crops
+from growdet.data.formats.crops import Crops, are_splits, refuse_unread_labels
 from growdet.data.formats.cvat import Cvat
+from growdet.data.formats.finding_listings import LISTINGS, find_listing
 from growdet.data.formats.labelme import LabelMe
 from growdet.data.formats.locating import (
     IMAGE_FOLDERS,
@@ -18,13 +21,17 @@ from growdet.data.formats.locating import (
     image_folder_for,
 )
 from growdet.data.formats.parsing import peek
-from growdet.data.formats.source import Source, SplitFolders, split_role
+from growdet.data.formats.source import Source, SplitFolders, leading_split, split_role
+from growdet.data.formats.unread import LABEL_SUFFIXES, possible_label_files, why_unread
 from growdet.data.formats.yolo import label_files
 from growdet.data.images import IMAGE_SUFFIXES, find_files
 from growdet.errors import DataError
 from growdet.files import PathLike
 
-_FORMATS = "YOLO, COCO, VOC, CVAT XML or LabelMe labels, a folder per class, or a zip of one of these"
+_FORMATS = (
+    "labels as YOLO, COCO, VOC, CVAT XML, LabelMe, Label Studio, Create ML, NDJSON, metadata.jsonl or a CSV of "
+    "boxes, a folder per class, or a zip of one of these"
+)
 _MAX_WRAPPERS = 4  # folders that hold nothing but the next one, as zips often do
 
 
@@ -38,6 +45,8 @@ def open_source(path: PathLike, images: PathLike | None = None, landmarks: bool 
     if place.is_file() and place.suffix.lower() == ".zip":
         place = unpack(place)
     source = _from_folder(place, folder) if place.is_dir() else _from_file(place, folder)
+    if source.format == "crops":
+        refuse_unread_labels(place, source)
     source.place = place if place.is_dir() else place.parent
     if landmarks:
         source.read_landmarks()
@@ -55,6 +64,9 @@ def _from_file(file: Path, images: Path | None) -> Source:
         return yolo_layouts.from_yaml(file, images)
     if suffix == ".data":
         return yolo_layouts.from_darknet(file, images)
+    for reader in LISTINGS:
+        if suffix in reader.suffixes and (reader is BoxCsv or reader.recognises(file)):
+            return reader([file], images)
     if suffix == ".json":
         return Coco([file], images)
     if suffix == ".xml" and _is_cvat(file):
@@ -79,6 +91,8 @@ def _from_folder(folder: Path, images: Path | None, wrappers: int = 0) -> Source
         return Cvat(cvat[0], images)
     if _is_voc_root(folder):
         return voc.from_root(folder, images)
+    if listing := find_listing(folder, images):
+        return listing
     inner = children(folder)
     splits = [path for path in inner if split_role(path.name)]
     # Among many folders, or with nothing but images in it, "train" is a class.
@@ -95,7 +109,13 @@ def _from_splits(folders: list[Path], images: Path | None, wrappers: int) -> Sou
 
     if wrappers >= _MAX_WRAPPERS:
         raise DataError(f"{folders[0]} is nested too deeply: name the data set's own folder")
-    return SplitFolders({path.name: _from_folder(path, images_of(path), wrappers + 1) for path in folders})
+    parts = {path.name: _from_folder(path, images_of(path), wrappers + 1) for path in folders}
+    # Beside a split that has label files, folders of images are not classes.
+    others = [path for path in folders if parts[path.name].format != "crops"]
+    if not all(map(_is_bare, others)) or parts[leading_split(list(parts))].format != "crops":
+        crops = [path for path in folders if path not in others]
+        parts |= {path.name: yolo_layouts.from_place(path, images_of(path)) for path in crops}
+    return SplitFolders(parts)
 
 
 def _by_label_files(folder: Path, images: Path | None) -> Source:
@@ -114,13 +134,18 @@ def _by_label_files(folder: Path, images: Path | None) -> Source:
             return reader(labels, images or image_folder_for(labels))
     if not any(label_files(labels)):
         has_parts = children(folder, *IMAGE_SUFFIXES) or child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS))
+        has_parts = has_parts or are_splits(children(folder))
         if not has_parts and (crops := Crops(folder)).members:
             return crops
-        if unknown := [file for file in found if file.name != "notes.json"]:
-            raise DataError(f"{unknown[0]} is empty or in no known format: name {_FORMATS}")
+        if unknown := next(chain(possible_label_files(labels), possible_label_files(folder)), None):
+            raise DataError(why_unread(unknown))
         if not has_parts:
             raise DataError(f"{folder} holds no data set: name {_FORMATS}")
     return yolo_layouts.from_place(folder, images)
+
+
+def _is_bare(folder: Path) -> bool:
+    return not any(label_files(folder)) and not any(possible_label_files(folder))
 
 
 def _is_cvat(file: Path) -> bool:
@@ -133,7 +158,7 @@ def _is_voc_root(folder: Path) -> bool:
 
 
 def _is_more_than_images(folder: Path) -> bool:
-    return bool(children(folder) or children(folder, ".txt", ".xml", ".json"))
+    return bool(children(folder) or children(folder, ".txt", *LABEL_SUFFIXES))
 
 
 def _is_wrapper(folder: Path, only: Path) -> bool:

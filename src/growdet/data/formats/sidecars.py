@@ -6,7 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from growdet.data.dataset import Problem
-from growdet.data.formats.locating import ImageIndex, exists, missing_image, portable, shared_stem
+from growdet.data.formats.locating import (
+    ImageIndex,
+    exists,
+    missing_image,
+    portable,
+    shared_image,
+    shared_stem,
+)
 from growdet.data.formats.parsing import noting
 from growdet.data.formats.source import WHOLE, Entry, Row, Source
 from growdet.data.images import find_files
@@ -36,7 +43,8 @@ class Sidecars(Source):
         return [image for stem in self.stems(split) for image in self.index.by_stem(stem)]
 
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
-        taken = set()
+        taken: set[Path] = set()
+        owners: dict[Path, Path] = {}
         for stem in self.stems(split):
             file, found = self._label_file(stem), self.index.by_stem(stem)
             name, size, rows = "", None, None
@@ -53,7 +61,9 @@ class Sidecars(Source):
                 found = named or found or ImageIndex([file.parent]).existing(name) or self.index.by_name(name)
             found = [image for image in found if not self._has_other_labels(image, stem, file)]
             taken.update(found)
-            if len(found) == 1:
+            if len(found) == 1 and owners.setdefault(found[0], file) != file:
+                problems.append(shared_image(found[0], [owners[found[0]], file]))
+            elif len(found) == 1:
                 yield Entry(found[0], str(file), rows, size)
             elif found:
                 problems.append(shared_stem(file, found))

@@ -15,6 +15,7 @@ from growdet.structures import LANDMARK_SHARE, Kind
 Row = tuple[str, float, float, float, float, int, int | None]  # class name, x1, y1, x2, y2, Kind, line
 Corners = tuple[float, float, float, float]
 MAX_CLASSES = 100_000
+LARGEST_SHARE = 2.0  # a box may overhang the image; past this, its values are not shares of the sides
 CLASS_LIST = "classes.txt"
 MODEL_LABELLED = "model-labelled by growdet"
 WHOLE = "all"  # the one split of a set that has no splits
@@ -119,6 +120,11 @@ class SplitFolders(Source):
 def leading_split(splits: Sequence[str]) -> str:
     """The one that is surest to have labels."""
     return min(splits, key=lambda name: ("train", "trainval", "val", None, "test").index(split_role(name)))
+
+
+def around(x: float, y: float, width: float, height: float) -> Corners:
+    """The box with this centre and size."""
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 def bounds(points: Sequence[tuple[float, float]]) -> Corners:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from growdet.data.dataset import Problem
+from growdet.data.formats.box_csv import BoxCsv
 from growdet.data.formats.parsing import peek
 from growdet.data.images import walk_files
+from growdet.errors import DataError
 
 LABEL_SUFFIXES = (
     ".json",
@@ -56,6 +58,16 @@ def find_foreign_rows(folder: Path) -> Problem | None:
             if format := next(filter(None, map(row_format, rows)), None):
                 return foreign_rows(file, format)
     return None
+
+
+def why_unread(file: Path) -> str:
+    if file.suffix.lower() not in BoxCsv.suffixes:
+        return f"{file} is empty or in no known format: {CONVERT}"
+    try:
+        BoxCsv([file], None)
+    except DataError as error:
+        return str(error)
+    return f"{file} may be a model's results: name the file itself to take them as labels"
 
 
 def possible_label_files(folder: Path) -> Iterator[Path]:

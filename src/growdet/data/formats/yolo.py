@@ -20,6 +20,7 @@ from growdet.data.formats.locating import (
     missing_image,
     places,
     portable,
+    shared_image,
     shared_stem,
 )
 from growdet.data.formats.parsing import (
@@ -30,7 +31,17 @@ from growdet.data.formats.parsing import (
     read_lines,
     read_text,
 )
-from growdet.data.formats.source import Entry, Row, Source, bounds, landmark_rows, numbered_class, split_role
+from growdet.data.formats.source import (
+    LARGEST_SHARE,
+    Entry,
+    Row,
+    Source,
+    around,
+    bounds,
+    landmark_rows,
+    numbered_class,
+    split_role,
+)
 from growdet.data.formats.unread import foreign_rows, row_format
 from growdet.data.images import IMAGE_SUFFIXES, find_images, walk_files
 from growdet.errors import DataError
@@ -42,7 +53,6 @@ KINDS_FILE = (
 OTHER_SPLITS = "splits"  # the YAML key under which growdet puts splits other than train, val and test
 _OTHER_FILES = {*NAME_FILES, "train.txt", "val.txt", "valid.txt", "test.txt"}
 _ROW_REMEDY = "write rows as 0 0.5 0.5 0.2 0.4"
-_LARGEST_SHARE = 2.0  # a box may overhang the image; past this, the values are not shares at all
 
 
 class Pose(NamedTuple):
@@ -246,14 +256,14 @@ class Yolo(Source):
         count = len(values)
         if count in (4, 5, 4 + self.keypoints):  # a fifth value is a score
             x, y, width, height = values[:4]
-            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            box = around(x, y, width, height)
         elif count >= 6 and count % 2 == 0 and not self.keypoints:  # a polygon, or a turned box
             box = bounds(list(zip(values[::2], values[1::2], strict=True)))
             width, height = box[2] - box[0], box[3] - box[1]
         else:
             message = f"a row of {count + 1} fields is not a box (5 fields) or a polygon"
             raise _BadRow(message, "if it holds keypoints, give their kpt_shape in the YAML")
-        if (width > _LARGEST_SHARE or height > _LARGEST_SHARE) and isfinite(width + height):
+        if (width > LARGEST_SHARE or height > LARGEST_SHARE) and isfinite(width + height):
             raise _BadRow("the values look like pixels", "divide them by the image's width and height")
         return box
 
@@ -358,8 +368,7 @@ def _with_renamed(
     for image, files in claims.items():
         by_image[image] = files[0]
         if len(files) > 1:
-            message = f"could have the labels in {' or '.join(files)}"
-            problems.append(Problem("same_stem", str(image), message, "rename or remove one", fatal=True))
+            problems.append(shared_image(image, files))
     return list(by_image.items())
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from growdet.data.formats.class_lists import ClassLists, distinct_names, first_list
+from growdet.data.formats.class_lists import ClassLists, distinct_names, first_list, settings_names
 from growdet.data.formats.locating import IMAGE_FOLDERS, child, children, exists, image_folder_for, places
 from growdet.data.formats.parsing import FileFault, expecting, peek, read_lines, read_yaml
 from growdet.data.formats.source import MAX_CLASSES, WHOLE, class_name, split_role
@@ -109,14 +109,7 @@ def _text(value: object, key: str, file: Path) -> str:
 
 
 def _yaml_names(settings: dict[str, Any], file: Path) -> list[str]:
-    names = settings.get("names") or []
-    if isinstance(names, dict):
-        with expecting("names numbered 0, 1, 2 and so on", file):
-            numbered = {int(number): name for number, name in names.items()}
-            names = [numbered[number] for number in range(len(names))]
-    if not isinstance(names, list):
-        raise FileFault(file, "names is not a list", "write names: [cat, dog]")
-    return distinct_names([_text(name, "names", file) for name in names], file)
+    return settings_names(settings.get("names") or [], file)
 
 
 def _pose(settings: dict[str, Any], file: Path) -> Pose:
