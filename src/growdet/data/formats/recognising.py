@@ -133,8 +133,11 @@ def _by_label_files(folder: Path, images: Path | None) -> Source:
                 return SplitFolders({n: reader(p, images or image_folder_for(p)) for n, p in parts.items()})
             return reader(labels, images or image_folder_for(labels))
     if not any(label_files(labels)):
-        has_parts = children(folder, *IMAGE_SUFFIXES) or child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS))
-        has_parts = has_parts or are_splits(children(folder))
+        has_parts = (
+            children(folder, *IMAGE_SUFFIXES)
+            or child(folder, (*IMAGE_FOLDERS, *LABEL_FOLDERS))
+            or are_splits(children(folder))
+        )
         if not has_parts and (crops := Crops(folder)).members:
             return crops
         if unknown := next(chain(possible_label_files(labels), possible_label_files(folder)), None):

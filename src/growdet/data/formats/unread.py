@@ -10,7 +10,7 @@ from growdet.data.formats.parsing import peek
 from growdet.data.images import walk_files
 from growdet.errors import DataError
 
-LABEL_SUFFIXES = (
+LABEL_SUFFIXES: tuple[str, ...] = (
     ".json",
     ".jsonl",
     ".ndjson",
