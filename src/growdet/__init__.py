@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from growdet.api.caching import cache as cache
     from growdet.api.data import check as check
     from growdet.api.data import convert as convert
     from growdet.api.demo import demo as demo
@@ -25,6 +26,7 @@ _HOMES = {
     "GrowdetError": "errors",
     "Model": "api.model",
     "Watcher": "progress",
+    "cache": "api.caching",
     "check": "api.data",
     "convert": "api.data",
     "demo": "api.demo",

@@ -89,7 +89,7 @@ def test_a_video_gives_a_frame_a_second(model, tmp_path):
         ("{pool} --out {out} --conf 2", "--conf"),
         ("{pool}/none --out {out}", "no image"),
         ("{pool} --out {pool}", "already exists"),
-        ("{pool} --out {pool} --overwrite", "holds the images"),
+        ("{pool} --out {pool} --overwrite", "what is being read"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(cli, trained, pool, tmp_path, flags, message):

@@ -2,10 +2,14 @@ import json
 
 import numpy as np
 import pytest
-from label_files import coco, image, put, yolo
+import yaml
+from label_files import coco, exif, image, put, yolo
+from PIL import Image
 
 from growdet.data.dataset import Dataset, Sample
+from growdet.data.images import read_image
 from growdet.data.naming import UniqueStems
+from growdet.data.output_folder import RECORD
 from growdet.data.reading import read_dataset, read_splits, read_validation
 from growdet.data.writing import write_dataset
 from growdet.errors import DataError, GrowdetError
@@ -43,15 +47,13 @@ def random_samples(folder, seed):
 
 def assert_same(read, written):
     assert read.classes == written.classes
-    found = {sample.path.read_bytes(): sample for sample in read.samples}
+    found = {(sample.width, sample.height): sample for sample in read.samples}
     assert len(read.samples) == len(found) == len(written.samples)
     for sample in written.samples:
-        other = found[sample.path.read_bytes()]
-        assert (other.width, other.height, not other.target) == (
-            sample.width,
-            sample.height,
-            not sample.target,
-        )
+        other = found[sample.width, sample.height]
+        pixels = (np.asarray(read_image(each.path), int) for each in (sample, other))
+        assert np.abs(np.subtract(*pixels)).mean() < 6  # a turned JPEG is encoded again
+        assert (not other.target) == (not sample.target)
         np.testing.assert_allclose(other.boxes.xyxy, sample.boxes.xyxy, atol=0.01)
         np.testing.assert_array_equal(other.boxes.labels, sample.boxes.labels)
         np.testing.assert_array_equal(other.boxes.kinds, sample.boxes.kinds)
@@ -98,12 +100,58 @@ def test_nothing_is_replaced_unasked_and_only_a_data_set_when_asked(tmp_path):
     with pytest.raises(GrowdetError, match="already exists"):
         write_dataset(splits, "coco", out)
     write_dataset(splits, "coco", out, overwrite=True)
-    assert sorted(path.name for path in out.iterdir()) == ["annotations.json", "images"]
-    with pytest.raises(DataError, match="holds the images being read"):
+    assert sorted(path.name for path in out.iterdir()) == [RECORD, "annotations.json", "images"]
+    with pytest.raises(GrowdetError, match="what is being read"):
         write_dataset(splits, "coco", tmp_path / "in", overwrite=True)
     put(out / "thesis.docx", "years of work")
-    with pytest.raises(DataError, match=r"thesis\.docx"):
+    with pytest.raises(GrowdetError, match=r"thesis\.docx"):
         write_dataset(splits, "coco", out, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("format", "images"), [("coco", "images"), ("yolo", "images/train"), ("voc", "JPEGImages")]
+)
+def test_a_set_with_no_record_is_known_by_its_content(tmp_path, format, images):
+    splits, out = read_splits(yolo(tmp_path / "in")), tmp_path / "out"
+    write_dataset(splits, format, out)
+    (out / RECORD).unlink()
+    added = image(out / images / "mine.jpg")
+    with pytest.raises(GrowdetError, match=r"mine\.jpg"):
+        write_dataset(splits, "coco", out, overwrite=True)
+    added.unlink()
+    write_dataset(splits, "coco", out, overwrite=True)
+    assert read_dataset(out).format == "coco"
+
+
+@pytest.mark.parametrize("split", ["all", "train", "val", "test"])
+def test_one_yolo_split_has_both_keys_and_reads_back_as_one(tmp_path, split):
+    write_dataset({split: read_dataset(yolo(tmp_path / "in"))}, "yolo", out := tmp_path / "out")
+    settings = yaml.safe_load((out / "data.yaml").read_text())
+    assert all((out / settings[key] / "a.jpg").is_file() for key in ("train", "val"))
+    assert list(read_splits(out)) == ["train" if split == "all" else split]
+    assert read_validation(out) is None
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("name", ["a.jpg", "a.webp"])
+def test_supervision_sees_the_box_on_its_object_in_a_turned_photo(tmp_path, format, name):
+    load = pytest.importorskip("supervision").DetectionDataset
+    upright, box, out = Image.new("RGB", (60, 100)), [10, 20, 30, 80], tmp_path / "out"
+    upright.paste("white", box)
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif(6))
+    samples = [Sample(tmp_path / name, 60, 100, Target(Boxes.of([box], 0)))]
+    write_dataset({"all": Dataset(["cat"], samples)}, format, out)
+    loader, *places = {
+        "coco": (load.from_coco, "", "annotations.json"),
+        "yolo": (load.from_yolo, "images/train", "labels/train", "data.yaml"),
+        "voc": (load.from_pascal_voc, "JPEGImages", "Annotations"),
+    }[format]
+    ((path, found),) = loader(*(str(out / place) for place in places)).annotations.items()
+    # supervision takes 1 from all four VOC corners, which gives the last pixel in place of the far edge.
+    far = [0, 0, 1, 1] if format == "voc" else 0
+    np.testing.assert_allclose(found.xyxy + far, [box], atol=0.01)
+    with Image.open(path) as stored:
+        assert not stored.getexif() and stored.convert("L").point(lambda v: v > 127).getbbox() == tuple(box)
 
 
 def test_a_failed_write_leaves_the_earlier_output(tmp_path):

@@ -135,7 +135,7 @@ def test_damaged_files_are_skipped_and_named(yolo, photos, tmp_path, cli):
 def test_images_of_one_stem_each_get_a_picture(yolo, photos, tmp_path, cli):
     Image.open(photos / "0.png").save(tmp_path / "0.jpg")
     assert cli("predict", yolo, photos / "0.png", tmp_path / "*.jpg", "--out", tmp_path / "found")[0] == 0
-    assert sorted(path.name for path in (tmp_path / "found").iterdir()) == ["0-2.jpg", "0.jpg"]
+    assert sorted(path.name for path in (tmp_path / "found").glob("[!.]*")) == ["0-2.jpg", "0.jpg"]
     assert cli("predict", yolo, photos / "0.png", "--out", tmp_path / "one.png")[0] == 0
     assert Image.open(tmp_path / "one.png").size == (224, 168)
 

@@ -7,9 +7,10 @@ from typing import TypedDict, Unpack
 
 from growdet.data.checking import CheckReport, check_dataset
 from growdet.data.dataset import Dataset
+from growdet.data.inputs import Inputs
 from growdet.data.reading import read_splits
-from growdet.data.writing import DatasetFormat, write_dataset
-from growdet.files import PathLike, refuse_existing
+from growdet.data.writing import DatasetFormat, claim_dataset_folder, write_dataset
+from growdet.files import PathLike
 from growdet.progress import SILENT, Watcher
 
 SHOWN_PER_KIND = 3
@@ -55,7 +56,7 @@ def convert(
     **options: Unpack[DataOptions],
 ) -> Path:
     """Write DATA again in another format, with copies of its images. Returns the new folder."""
-    refuse_existing(Path(out), overwrite)
+    claim_dataset_folder(out, Inputs(data=[data], images=options.get("images")), overwrite)
     splits = read_splits(data, **options)
     for name, dataset in splits.items():
         introduce(name, dataset, watcher)

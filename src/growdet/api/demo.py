@@ -1,6 +1,10 @@
 """The verb `demo`: the whole idea on generated pictures, in about a minute."""
 
+import json
+import re
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +15,22 @@ from growdet.api.model import Model
 from growdet.api.training import train
 from growdet.data.drawing import draw_boxes
 from growdet.data.images import find_images, read_image
+from growdet.data.inputs import Inputs
+from growdet.data.output_folder import OutputFolder
 from growdet.data.synthetic import draw_dataset
 from growdet.evaluation.metrics import Metrics
-from growdet.files import PathLike, atomic, refuse_existing
+from growdet.files import PathLike, atomic, files_under
 from growdet.progress import SILENT, Watcher
-from growdet.training.run import REPORT_FILE
+from growdet.training.run import REPORT_FILE, SETTINGS_FILE
 
 TRAINED, ENROLLED = ["nut", "bolt", "key"], "gear"
 SIZE = 448, 336
+WRITTEN = "parts", "more-parts", "run", "with-gear.safetensors", "found.jpg"
+_OWN_NAME = re.compile(
+    r"(more-)?parts/(data\.yaml|(train|val)/(images|labels)/\3_00[01]\d\.(jpg|txt))"
+    r"|run/((checkpoints|memory)/.*|model\.safetensors|settings\.json|plan\.json|metrics\.jsonl|report\.html)"
+    r"|with-gear\.safetensors|found\.jpg"
+)
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,26 @@ def demo(
     watcher: Watcher = SILENT,
 ) -> Demo:
     """Draw workshop parts, train on three kinds, enrol a fourth from five boxes, and draw what is found."""
-    folder = Path(out)
-    refuse_existing(folder, overwrite)
+    output = OutputFolder(out, Inputs(), _demo_files)
+    output.claim(WRITTEN, overwrite)
+    try:
+        return _demonstrate(Path(out), minutes, device, precision, watcher)
+    finally:
+        output.note(WRITTEN)
+
+
+def _demo_files(folder: Path) -> Iterator[Path]:
+    """A demo with no record is known by its run, which trained on the parts beside it."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        data = json.loads((folder / "run" / SETTINGS_FILE).read_bytes())["data"]
+        if Path(data).match("parts/data.yaml") and (folder / "more-parts").is_dir():
+            files = (Path(file) for name in WRITTEN for file in files_under(folder / name))
+            yield from (file for file in files if _OWN_NAME.fullmatch(file.relative_to(folder).as_posix()))
+
+
+def _demonstrate(
+    folder: Path, minutes: float, device: str | None, precision: str | None, watcher: Watcher
+) -> Demo:
     for name in ("parts", "more-parts"):
         shutil.rmtree(folder / name, ignore_errors=True)
     parts = draw_dataset(folder / "parts", classes=TRAINED, train=20, val=8, seed=0, size=SIZE)

@@ -10,6 +10,8 @@ import numpy as np
 
 from growdet.api.data import DataOptions
 from growdet.api.model import ModelLike, load
+from growdet.data.inputs import Inputs
+from growdet.data.output_folder import OutputFolder
 from growdet.data.pool import Pool
 from growdet.data.reading import read_dataset
 from growdet.data.synthetic import KINDS, draw_scene
@@ -19,7 +21,7 @@ from growdet.files import PathLike, atomic, refuse_existing
 from growdet.inference import parity, predictor
 from growdet.inference.exporting import write_export
 from growdet.inference.libraries import library
-from growdet.inference.stored import FORMAT_OF_SUFFIX
+from growdet.inference.stored import EXPORT_KEY, FORMAT_OF_SUFFIX
 from growdet.models.locating import EXPORT_FILES, MODEL_FILE
 from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures import Pixels
@@ -49,6 +51,8 @@ def export(
         library(name, "--int8" if name == "nncf" else f"exporting to {format}")
     source = load(model, device="cpu", precision="float32", engine="torch")
     detector = source.detector
+    inputs = Inputs(models=[source.path], data=[int8], images=options.get("images"), sources=[int8])
+    _claim(out, path, format, inputs)
     samples = _samples(int8, detector.card.input, options, watcher) if int8 else []
     calibration = samples[:CALIBRATED]
 
@@ -88,6 +92,18 @@ def _destination(out: Path, format: str | None, overwrite: bool) -> tuple[str, P
     if named == "openvino":
         refuse_existing(out.with_suffix(".bin"), overwrite)
     return format, out if named else out / EXPORT_FILES[format]
+
+
+def _claim(out: Path, path: Path, format: str, inputs: Inputs) -> None:
+    """What is replaced without being named by --out must be an earlier export."""
+    files = [path, path.with_suffix(".bin")] if format == "openvino" else [path]
+    inputs.protect(files)
+
+    def earlier(folder: Path) -> list[Path]:
+        is_export = path.is_file() and EXPORT_KEY.encode() in path.read_bytes()
+        return [folder / file.name for file in files] if is_export else []
+
+    OutputFolder(path.parent, inputs, earlier).claim([file.name for file in files if file != out])
 
 
 def _keep(trial: Path, path: Path) -> None:

@@ -10,12 +10,13 @@ from growdet.api.predicting import check_conf, predict
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.formats.source import WHOLE
 from growdet.data.images import content_hash, image_size
+from growdet.data.inputs import Inputs
 from growdet.data.naming import UniqueStems
 from growdet.data.sources import is_video, media_paths
 from growdet.data.video import frames_apart
-from growdet.data.writing import DatasetFormat, write_dataset
+from growdet.data.writing import DatasetFormat, claim_dataset_folder, write_dataset
 from growdet.errors import DataError, GrowdetError
-from growdet.files import PathLike, refuse_existing
+from growdet.files import PathLike
 from growdet.methods import selection
 from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures import Target
@@ -51,20 +52,19 @@ def label(
     check_conf(conf)
     if format not in (None, *FORMATS):
         raise GrowdetError(f"cannot write a data set as {format}: choose one of {', '.join(FORMATS)}")
-    refuse_existing(Path(out), overwrite)
     loaded = load(model, device=device, precision=precision)
     if loaded.card.task == "landmarks":
         raise GrowdetError(
             "label writes boxes, and this model finds landmarks: use growdet predict --out FILE.jsonl"
         )
+    labelled = sources if next else ()  # their labels are read, to pass over the images that have some
+    claim_dataset_folder(out, Inputs(models=[loaded.path], sources=sources, data=labelled), overwrite)
     with tempfile.TemporaryDirectory(prefix="growdet-") as frames:
         images = _images(sources, Path(frames), watcher)
-        if any(image.resolve().is_relative_to(Path(out).resolve()) for image in images):
-            raise DataError(f"{out} holds the images being read: choose another --out")
         if next:
             images = _most_useful(loaded, _not_yet_labelled(images, sources, watcher), next, watcher)
         samples = []
-        for result in predict(loaded, images, conf=conf, watcher=watcher):
+        for result in predict(loaded, *images, conf=conf, watcher=watcher):
             samples.append(Sample(Path(result.image), result.width, result.height, Target(result.boxes)))
             watcher.advance(Progress("labelling", len(samples) / len(images)))
         dataset = Dataset(loaded.classes, samples)
@@ -146,7 +146,7 @@ def _by_looks(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
 
 def _by_scores(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
     surveys = {}
-    for result in predict(model, images, conf=FAINT, watcher=watcher):
+    for result in predict(model, *images, conf=FAINT, watcher=watcher):
         surveys[Path(result.image)] = selection.of_detections(result.boxes, len(model.classes))
         watcher.advance(Progress("choosing images", len(surveys) / len(images)))
     return surveys, None

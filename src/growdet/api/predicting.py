@@ -1,96 +1,31 @@
 """The verb `predict`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from growdet.api.model import ModelLike, load
-from growdet.data.live import Live
-from growdet.data.predictions import write_results
-from growdet.data.sources import Media, Pictures, find_media, is_video
+from growdet.api.results import Predictions as Predictions
+from growdet.api.results import Unreadable, alone
+from growdet.data.inputs import Inputs
+from growdet.data.live import live_source
+from growdet.data.sources import Pictures, find_media
 from growdet.errors import DataError, GrowdetError
-from growdet.files import PathLike, refuse_existing
+from growdet.files import PathLike
 from growdet.inference import predictor, tracking
 from growdet.inference.overlap import overlapped
-from growdet.inference.pictures import PICTURE_SUFFIXES, THREADS, names_a_file, write_pictures
 from growdet.inference.prediction import Prediction
 from growdet.models.card import MAX_DETECTIONS
-from growdet.progress import SILENT, Follower, Progress, Watcher
-
-FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".json": "coco", ".csv": "csv"}
-
-
-def _alone[T](compute: Callable[[], T]) -> T:
-    return compute()
-
-
-@dataclass
-class Predictions(Iterator[Prediction]):
-    """Predictions as they are ready. They can be gone through once, or saved."""
-
-    _stream: Iterator[Prediction]
-    _pictures: Pictures
-    _watcher: Watcher
-    leads: bool = True  # under torchrun, whether this is the process that writes
-    _agree: Callable[[Callable[[], Any]], Any] = _alone
-
-    def __next__(self) -> Prediction:
-        return next(self._stream)
-
-    def __repr__(self) -> str:
-        return "<growdet predictions: iterate over them, or save them>"
-
-    def save(self, out: PathLike | None, format: Any = None, overwrite: bool = False) -> int:
-        """Write them as they come, and count them. With no `format`, the suffix of `out` chooses it."""
-        path = None if out is None else Path(out)
-        format = format or (FORMAT_OF_SUFFIX.get(path.suffix.lower(), "images") if path else "jsonl")
-        self._agree(partial(_check_destination, path, format, self._pictures.media, overwrite))
-        count = 0
-
-        def counted() -> Iterator[Prediction]:
-            nonlocal count
-            for prediction in self:
-                if path and self.leads:
-                    self._watcher.advance(Progress(f"predicting ({count} done)", self._pictures.done))
-                count += 1
-                yield prediction
-
-        if not self.leads:
-            return sum(1 for _ in self)
-        if format == "images" and path:
-            write_pictures(counted(), path, THREADS if self._pictures.many else 0)
-        else:
-            write_results(counted(), format, path)
-        return count
-
-
-def _check_destination(out: Path | None, format: str, media: list[Media], overwrite: bool) -> None:
-    if out is None:
-        if format == "images":
-            raise GrowdetError("images need a folder: name one with --out")
-        return
-    if out.is_file() or out.is_dir():  # a pipe or a device is there to be written to
-        files = [each for each in media if isinstance(each, Path)]
-        folders = {file.parent for file in files} if format == "images" else set()
-        if any(each.exists() and out.samefile(each) for each in (folders if out.is_dir() else files)):
-            raise GrowdetError(f"writing to {out} could replace what is being read: choose another --out")
-        refuse_existing(out, overwrite)
-    if format == "images" and names_a_file(out):
-        moving = isinstance(media[0], Live) or (isinstance(media[0], Path) and is_video(media[0]))
-        if (
-            len(media) > 1
-            or isinstance(media[0], Iterator)
-            or moving == (out.suffix.lower() in PICTURE_SUFFIXES)
-        ):
-            kind = "image" if out.suffix.lower() in PICTURE_SUFFIXES else "video"
-            raise GrowdetError(f"{out} can hold one {kind} alone: name a folder with --out")
-    elif format == "images" and out.is_file():
-        raise GrowdetError(f"{out} is a file, and images need a folder: choose another --out")
+from growdet.progress import SILENT, Follower, Watcher
+from growdet.structures import Boxes
 
 
 def check_conf(conf: float | None) -> None:
@@ -111,6 +46,7 @@ def predict(
     model: ModelLike,
     *sources: Any,
     conf: float | None = None,
+    classes: Sequence[str] | None = None,
     max_detections: int = MAX_DETECTIONS,
     tile: bool = False,
     tile_size: int | None = None,
@@ -125,8 +61,9 @@ def predict(
     engine: str | None = None,
     watcher: Watcher = SILENT,
 ) -> Predictions:
-    """A Prediction for each image or frame, in order. An unreadable one is skipped and named.
+    """A Prediction for each image or frame, in order. An unreadable one is named and skipped.
 
+    In a list or a generator it keeps its place, as a result with no boxes and an `error`.
     With `distributed`, torchrun's processes must all make this call. They share the work, and each gets all results.
     """
     _check_numbers(conf, reconnect, max_detections=max_detections, stride=stride, max_frames=max_frames)
@@ -135,11 +72,13 @@ def predict(
         from growdet.api import sharing
 
         team = sharing.Team.join()
-    agree = team.agree if team else _alone
+    agree = team.agree if team else alone
     media = agree(partial(find_media, sources))
     if team and not all(isinstance(each, Path) for each in media):
         raise GrowdetError("torchrun shares files among its processes: predict a camera or stream without it")
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
+    if unknown := [name for name in classes or () if name not in loaded.classes]:
+        raise GrowdetError(f"the model has no class '{unknown[0]}': growdet info lists its classes")
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
     watcher = watcher if not team or team.leads else Follower()
@@ -150,33 +89,71 @@ def predict(
         predictor.attempt, runner, rule, threshold * (tracking.WEAK if track else 1), max_detections
     )
 
-    def outcomes() -> Iterator[Prediction | DataError]:
-        with closing(pictures.read()) as images:
-            chosen = islice(images, max_frames)
-            if team:
-                yield from sharing.shared(team, find, chosen, threads, loaded.card)
-            else:
-                yield from overlapped(find, chosen, threads)
+    pending: deque[str] = deque()  # the names of the images that have been handed out
 
-    stream = _readable(outcomes(), pictures.single, watcher)
+    def noted(image: Any) -> Any:
+        pending.append(str(image) if isinstance(image, Path) else "image in memory")
+        return image
+
+    def outcomes() -> Iterator[Prediction]:
+        with closing(pictures.read()) as images:
+            chosen = map(noted, islice(images, max_frames))
+            if team:
+                found = sharing.shared(team, find, chosen, threads, loaded.card)
+            else:
+                found = overlapped(find, chosen, threads)
+            with closing(found):  # type: ignore[type-var]
+                for outcome in found:
+                    name = pending.popleft()
+                    yield (
+                        _unreadable(name, outcome, loaded.classes)
+                        if isinstance(outcome, DataError)
+                        else outcome
+                    )
+
+    paired = any(isinstance(source, list | tuple | Iterator) for source in sources)
+    stream = _readable(outcomes(), pictures.single, paired, watcher)
+    stream = _of_classes(stream, [*map(loaded.classes.index, classes)]) if classes else stream
     stream = _naming_the_cap(tracking.tracked(stream, threshold) if track else stream, watcher)
-    return Predictions(stream, pictures, watcher, not team or team.leads, agree)
+    inputs = Inputs(models=[loaded.path], sources=list(_named(sources)))
+    return Predictions(stream, pictures, inputs, watcher, not team or team.leads, agree)
+
+
+def _named(sources: Iterable[Any]) -> Iterator[PathLike]:
+    for source in sources:
+        if isinstance(source, list | tuple):
+            yield from _named(source)
+        elif isinstance(source, os.PathLike) or (isinstance(source, str) and not live_source(source)):
+            yield source
+
+
+def _unreadable(image: str, error: DataError, classes: Sequence[str]) -> Unreadable:
+    def picture() -> NoReturn:
+        raise error
+
+    return Unreadable(image, 0, 0, Boxes.of(), classes, picture=picture, error=error)
 
 
 def _readable(
-    outcomes: Iterable[Prediction | DataError], single: bool, watcher: Watcher
+    outcomes: Iterable[Prediction], single: bool, paired: bool, watcher: Watcher
 ) -> Iterator[Prediction]:
     any_read = False
     for outcome in outcomes:
-        if isinstance(outcome, Prediction):
-            any_read = True
-            yield outcome
-        elif single:
-            raise outcome
+        if isinstance(outcome, Unreadable):
+            if single:
+                raise outcome.error
+            watcher.warn(f"skipped: {outcome.error}")
         else:
-            watcher.warn(f"skipped: {outcome}")
+            any_read = True
+        if paired or not isinstance(outcome, Unreadable):
+            yield outcome
     if not any_read:
         raise DataError("no image of the source can be read")
+
+
+def _of_classes(predictions: Iterable[Prediction], labels: Sequence[int]) -> Iterator[Prediction]:
+    for each in predictions:
+        yield replace(each, boxes=each.boxes[np.isin(each.boxes.labels, labels)])
 
 
 def _naming_the_cap(predictions: Iterable[Prediction], watcher: Watcher) -> Iterator[Prediction]:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from json import dumps
 from typing import TYPE_CHECKING, Any
 
+from rich.filesize import decimal
+
 import growdet
 from growdet.cli.terminal import Terminal, show, show_table
 
@@ -121,12 +123,13 @@ def run_predict(
     out: str | None = None,
     format: str | None = None,
     overwrite: bool = False,
+    annotations: str | None = None,
     **options: Any,
 ) -> None:
     predictions = growdet.predict(model, *sources, distributed=True, watcher=terminal, **options)
-    if out or format:
+    if out or format or annotations:
         with _stoppable():
-            count = predictions.save(out, format, overwrite)
+            count = predictions.save(out, format, overwrite, annotations)
         if predictions.leads:
             terminal.say(f"Wrote the results of {count} images to {out or 'standard output'}")
         return
@@ -189,3 +192,14 @@ def run_check(terminal: Terminal, json: bool = False, **options: Any) -> int:
 
 def run_convert(terminal: Terminal, **options: Any) -> None:
     show(f"Wrote {growdet.convert(watcher=terminal, **options)}")
+
+
+def run_cache(terminal: Terminal, clear: bool = False) -> None:
+    sections = growdet.cache(clear=clear)
+    total = decimal(sum(section.bytes for section in sections))
+    if clear:
+        show(f"Freed {total}")
+        return
+    for section in sections:
+        show(f"{section.name}: {decimal(section.bytes)} in {section.folder}", f"  {section.holds}")
+    show(f"In all: {total}. growdet cache --clear deletes it.")

@@ -1,7 +1,7 @@
 """All that a command reads, so that none of it is ever replaced or deleted."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from growdet.files import PathLike, files_under, refuse_existing
 
 _DESCRIPTIONS = ".yaml", ".yml", ".data", ".names", ".txt"  # settings, class names and lists of images
 
-type Paths = Iterable[PathLike | None]
+type Paths = Sequence[PathLike | None]
 
 
 class InTheWay(GrowdetError):
@@ -61,10 +61,9 @@ class Inputs:
         for model in map(Path, filter(None, self.models)):
             yield from (model, model.with_suffix(".bin")) if model.suffix.lower() == ".xml" else [model]
         for path in filter(None, self.files):
-            yield from files_under(Path(path).resolve())
+            yield from files_under(Path(path).resolve()) if os.path.isdir(path) else [path]  # noqa: PTH112
         for source in filter(None, self.sources):
-            yield Path(source).expanduser()
-            yield from media_paths(source)
+            yield from (Path(source).expanduser(), *media_paths(source))
         for data in filter(None, self.data):
             for images in {None, self.images}:
                 with suppress(DataError):  # whoever reads it reports the fault

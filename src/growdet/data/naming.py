@@ -1,8 +1,11 @@
 """Names from a user's data, made safe to use as file names and as text."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from growdet.data.images import IMAGE_SUFFIXES
 
@@ -41,6 +44,40 @@ class UniqueStems:
             stem = f"{name}-{self._uses[_folded(name)]}"
         self._uses[_folded(stem)] = 1
         return stem
+
+
+class MirroredStems:
+    """Stems that keep the images' folders, from the deepest one that holds `folders`: `x/a` and `y/a`.
+
+    Of `a.jpg` and `a.png` in one folder, the second keeps its whole name, which no other image has.
+    """
+
+    def __init__(self, images: Sequence[Path] = (), folders: Sequence[Path] = ()) -> None:
+        self._root = os.path.commonpath(map(os.path.abspath, folders)) if folders else None
+        self._stems: defaultdict[str, UniqueStems] = defaultdict(UniqueStems)
+        self._seen: set[str] = set()
+        self.planned: dict[str, str] = {}
+        self.planned = {str(image): self.take(str(image)) for image in dict.fromkeys(images)}
+
+    def take(self, image: str) -> str:
+        """`image` is a path, a frame's name or a description."""
+        if image in self.planned:
+            return self.planned[image]
+        parent, name = os.path.split(image)
+        is_file = os.path.lexists(image) or os.path.lexists(image.rpartition("#")[0])
+        folder = self._mirror(os.path.abspath(parent)) if is_file else ""  # noqa: PTH100
+        stem, dot, suffix = name.rpartition(".")
+        if dot + suffix.lower() in IMAGE_SUFFIXES:
+            key = _folded(folder + stem)
+            name += dot + suffix if key in self._seen else ""
+            self._seen.add(key)
+        return folder + self._stems[_folded(folder)].take(name)
+
+    def _mirror(self, folder: str) -> str:
+        """A generator's first image sets the root, so a later one may lie outside it."""
+        self._root = self._root or folder
+        steps = os.path.relpath(folder, self._root).split(os.sep)  # noqa: PTH206
+        return "".join(f"{step}/" for step in steps if step not in (".", ".."))
 
 
 def _folded(stem: str) -> str:

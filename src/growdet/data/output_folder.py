@@ -37,7 +37,7 @@ def write_record(folder: Path, files: Iterable[PathLike], earlier: dict[str, str
 
 
 class OutputFolder:
-    """`recognise` gives the files in a folder with no record that are growdet's by their content."""
+    """`recognise` gives the files in a folder that are growdet's by their content, for those with no record."""
 
     def __init__(self, out: PathLike, inputs: Inputs, recognise: Recogniser = lambda _: ()) -> None:
         self.path, self.inputs, self._recognise = Path(out).resolve(), inputs, recognise
@@ -47,8 +47,7 @@ class OutputFolder:
     def claim(self, places: Iterable[PathLike], overwrite: bool = True) -> None:
         """Stop unless all at these files and folders, named from this one, may be replaced or deleted."""
         present = self._files(places)
-        if not overwrite:
-            refuse_existing(self.path, overwrite)
+        refuse_existing(self.path, overwrite)
         self.inputs.protect(present)
         for path in present:
             if not path.endswith(_LITTER) and not self._is_own(path):
@@ -56,6 +55,18 @@ class OutputFolder:
                     f"{path} is not a file as growdet wrote it, and would be lost: "
                     "choose another --out, or move it away"
                 )
+
+    def write(self, files: Iterable[tuple[str, str | bytes]]) -> None:
+        """Write files by their names as they come, and record them even if they stop coming."""
+        written = set()
+        try:
+            for name, content in files:
+                if name not in written:
+                    self.claim([name])
+                write_atomic(self.path / name, content, durable=False)
+                written.add(name)
+        finally:
+            self.note(written)
 
     def note(self, places: Iterable[PathLike]) -> None:
         """Record all at these places as growdet's."""
@@ -66,13 +77,18 @@ class OutputFolder:
         return [file for place in places for file in files_under(self.path / place)]
 
     def _is_own(self, path: str) -> bool:
+        if os.path.islink(path):  # noqa: PTH114
+            return False
         noted = self._record.get(_name(path, self.path))
-        return noted is not None and not os.path.islink(path) and noted == _fingerprint(path)  # noqa: PTH114
+        return path in self._recognised if noted is None else noted == _fingerprint(path)
+
+    @cached_property
+    def _recognised(self) -> set[str]:
+        return set(map(os.fspath, self._recognise(self.path)))
 
     @cached_property
     def _record(self) -> dict[str, str]:
         try:
             return dict(json.loads((self.path / RECORD).read_bytes()))
         except OSError, ValueError, TypeError:
-            known = (os.fspath(path) for path in self._recognise(self.path) if Path(path).is_file())
-            return {_name(path, self.path): _fingerprint(path) for path in known}
+            return {}

@@ -3,44 +3,35 @@
 import csv
 import io
 import json
-import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 import numpy as np
 
-from growdet.data.dataset import Dataset
+from growdet.data.coco_ids import CocoIds
 from growdet.data.formats import coco, voc, yolo
 from growdet.data.formats.source import CLASS_LIST
-from growdet.data.naming import UniqueStems, class_list, plain_text
+from growdet.data.inputs import InTheWay
+from growdet.data.naming import MirroredStems, UniqueStems, class_list, plain_text
 from growdet.errors import DataError
-from growdet.files import atomic, write_atomic
+from growdet.files import atomic
 from growdet.structures import Result
 
-ResultFormat = Literal["jsonl", "coco", "yolo", "voc", "csv"]
+LABEL_SUFFIXES = {"yolo": ".txt", "voc": ".xml"}
 
 
-def write_results(
-    results: Iterable[Result], format: ResultFormat, out: Path | None, *, dataset: Dataset | None = None
-) -> int:
-    """Write to a file or standard output (jsonl, coco, csv) or to a folder (yolo, voc); count the images.
-
-    COCO results carry the image and category ids of `dataset`, where it has them.
-    """
-    if format in ("yolo", "voc"):
-        if out is None or (out.exists() and not out.is_dir()):
-            raise DataError(f"{format} is a file for each image: name a folder with --out")
-        return _write_files(results, format, out)
-    streams = {"jsonl": _Stream(), "csv": _CountStream(), "coco": _CocoStream(dataset)}
+def write_stream(results: Iterable[Result], format: str, out: Path | None, ids: CocoIds | None = None) -> int:
+    """Write jsonl, coco or csv to a file or standard output, and count the images."""
+    streams = {"jsonl": _Stream(), "csv": _CountStream(), "coco": _CocoStream(ids or CocoIds())}
     if format not in streams:
-        raise DataError(f"cannot write predictions as {format}: choose jsonl, coco, yolo, voc or csv")
+        raise DataError(
+            f"cannot write predictions as {format}: choose jsonl, coco, csv, yolo, voc, images or crops"
+        )
     stream = streams[format]
     if out is None:
         stream.write(results, sys.stdout)
-    elif out.is_dir():
-        raise DataError(f"{format} is one file, and {out} is a folder: name a file with --out")
     elif out.exists() and not out.is_file():  # a pipe or a device, which must not be replaced
         with out.open("w", encoding="utf-8", newline="") as file:
             stream.write(results, file)
@@ -55,26 +46,24 @@ def _write_keeping(stream: _Stream, results: Iterable[Result], out: Path) -> Non
         try:
             stream.write(results, file)
         except BaseException as error:
-            if not stream.count:
+            if not stream.count or isinstance(error, InTheWay):
                 raise
             stopped = error
     if stopped:
         raise stopped
 
 
-def _write_files(results: Iterable[Result], format: str, folder: Path) -> int:
-    stems, count = UniqueStems(), 0
-    for count, result in enumerate(results, 1):
-        stem, size = stems.take(result.name), (result.width, result.height)
+def label_files(results: Iterable[Result], format: str, stems: MirroredStems) -> Iterator[tuple[str, str]]:
+    """The name and text of a YOLO or VOC file for each image."""
+    for position, result in enumerate(results):
+        size = result.width, result.height
         if format == "voc":
             text = voc.label_xml(Path(result.name).name, size, result.boxes, result.classes, True)
-            write_atomic(folder / f"{stem}.xml", text, durable=False)
-            continue
-        if count == 1:
-            write_atomic(folder / CLASS_LIST, class_list(result.classes))
-        text = "".join(f"{row}\n" for row in yolo.label_rows(result.boxes, *size))
-        write_atomic(folder / f"{stem}.txt", text, durable=False)
-    return count
+        else:
+            if not position:
+                yield CLASS_LIST, class_list(result.classes)
+            text = "".join(f"{row}\n" for row in yolo.label_rows(result.boxes, *size))
+        yield stems.take(result.name) + LABEL_SUFFIXES[format], text
 
 
 class _Stream:
@@ -123,19 +112,14 @@ def _cell(text: str) -> str:
 class _CocoStream(_Stream):
     """COCO's results format: one list of detections."""
 
-    def __init__(self, dataset: Dataset | None) -> None:
+    def __init__(self, ids: CocoIds) -> None:
         super().__init__()
-        dataset = dataset or Dataset([], [])
-        paths = (os.path.realpath(sample.path) for sample in dataset.samples)
-        self.image_ids = dict(zip(paths, coco.number_images(dataset.samples), strict=True))
-        numbers = coco.number_classes(dataset.classes, dataset.category_ids)
-        self.category_ids = dict(zip(dataset.classes, numbers, strict=True))
-        self.taken = set(map(str, self.image_ids.values()))
+        self.ids, self.taken = ids, set(map(str, ids.images.values()))
         self.stems = UniqueStems()
         self.separator = "[\n"
 
     def text(self, result: Result) -> str:
-        numbers = coco.number_classes(result.classes, self.category_ids)
+        numbers = coco.number_classes(result.classes, self.ids.categories)
         found = coco.annotations(result.boxes, self._image_id(result.name), numbers, True)
         text = ""
         for item, label in zip(found, result.boxes.labels, strict=True):
@@ -151,7 +135,7 @@ class _CocoStream(_Stream):
 
     def _image_id(self, image: str) -> int | str:
         """For an image outside the data set, its stem: as a number if it is one, as in COCO itself."""
-        if self.image_ids and (known := self.image_ids.get(os.path.realpath(image))) is not None:
+        if (known := self.ids.of_image(image)) is not None:
             return known
         while True:
             stem = self.stems.take(image)

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,16 +15,16 @@ import yaml
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.formats import coco, voc, yolo
 from growdet.data.formats.source import CLASS_LIST, MODEL_LABELLED, WHOLE, split_role
+from growdet.data.images import inspect_image, read_image
+from growdet.data.inputs import Inputs
 from growdet.data.naming import UniqueStems, class_list
-from growdet.data.predictions import write_results
+from growdet.data.output_folder import OutputFolder, write_record
+from growdet.data.recognising_output import dataset_files
 from growdet.errors import DataError
-from growdet.files import atomic, refuse_existing
-
-__all__ = ["DatasetFormat", "UniqueStems", "write_dataset", "write_results"]
+from growdet.files import PathLike, atomic, files_under, refuse_existing
 
 DatasetFormat = Literal["coco", "yolo", "voc"]
-_OWN_NAMES = {"images", "labels", "JPEGImages", "Annotations", "ImageSets", "annotations.json", "data.yaml"}
-_OWN_NAMES |= {CLASS_LIST, yolo.KINDS_FILE, ".DS_Store"}
+_JPEG_SUFFIXES = ".jpg", ".jpeg", ".jfif", ".mpo"
 
 
 @dataclass(eq=False)
@@ -33,9 +34,16 @@ class _Item:
     sample: Sample
     stem: str
 
+    @cached_property
+    def turned(self) -> bool:
+        """Other tools ignore an EXIF turn, so it is applied to the pixels, unless they have more than 8 bits."""
+        header = inspect_image(self.sample.path)
+        return header.orientation > 1 and not header.deep
+
     @property
     def name(self) -> str:
-        return self.stem + self.sample.path.suffix
+        suffix = self.sample.path.suffix
+        return self.stem + (".png" if self.turned and suffix.lower() not in _JPEG_SUFFIXES else suffix)
 
 
 @dataclass
@@ -47,6 +55,11 @@ class _Plan:
     model_labelled: bool
 
 
+def claim_dataset_folder(out: PathLike, inputs: Inputs, overwrite: bool) -> None:
+    """Stop unless all in the folder may go, since a data set replaces it whole."""
+    OutputFolder(out, inputs, dataset_files).claim(["."], overwrite)
+
+
 def write_dataset(
     splits: Mapping[str, Dataset],
     format: DatasetFormat,
@@ -55,18 +68,19 @@ def write_dataset(
     model_labelled: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Make the folder `out`, whole or not at all. `overwrite` replaces a folder that is only a data set."""
+    """Make the folder `out`, whole or not at all. `overwrite` replaces one that growdet wrote."""
     writers = {"coco": _write_coco, "yolo": _write_yolo, "voc": _write_voc}
     if format not in writers:
         raise DataError(f"cannot write a data set as {format}: choose one of {', '.join(writers)}")
     out = out.resolve()
     refuse_existing(out, overwrite)
     plan = _plan(splits, model_labelled)
-    _refuse_to_lose(out, plan)
     earlier = out.with_name(f".replaced-{uuid.uuid4().hex[:12]}")
     try:
         with atomic(out) as folder:
             writers[format](plan, folder)
+            write_record(folder, files_under(folder))
+            claim_dataset_folder(out, Inputs(files=[item.sample.path for item in plan.items]), overwrite)
             if out.exists():
                 out.rename(earlier)
     except OSError as error:
@@ -97,27 +111,17 @@ def _plan(splits: Mapping[str, Dataset], model_labelled: bool) -> _Plan:
     return _Plan(classes, coco.number_classes(classes, given), list(items.values()), members, model_labelled)
 
 
-def _refuse_to_lose(out: Path, plan: _Plan) -> None:
-    """Replacing a folder deletes it, so it must hold only what is written here, and none of the input."""
-    if not out.exists():
-        return
-    if any(
-        folder.resolve().is_relative_to(out) for folder in {item.sample.path.parent for item in plan.items}
-    ):
-        raise DataError(f"{out} holds the images being read: choose another --out")
-    entries = list(out.iterdir()) if out.is_dir() else [out]
-    split_lists = {f"{name}.txt" for name in (*plan.splits, *_yaml_keys(list(plan.splits)).values())}
-    if foreign := [path for path in entries if path.name not in _OWN_NAMES | split_lists]:
-        raise DataError(f"{foreign[0]} is no part of a data set and would be lost: choose another --out")
-
-
-def _put(path: Path, content: str | Path) -> None:
-    """Write text, or copy a file."""
+def _put(path: Path, content: str | _Item) -> None:
+    """Write text or an image."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(content, Path):
-        shutil.copyfile(content, path)
-    else:
+    if isinstance(content, str):
         path.write_bytes(content.encode())
+    elif not content.turned:
+        shutil.copyfile(content.sample.path, path)
+    elif path.suffix == ".png":
+        read_image(content.sample.path).save(path)
+    else:
+        read_image(content.sample.path).save(path, "JPEG", quality=95, subsampling=0)
 
 
 def _lines(lines: Iterable[str]) -> str:
@@ -130,7 +134,7 @@ def _write_coco(plan: _Plan, folder: Path) -> None:
     annotations: list[dict[str, Any]] = []
     for item in plan.items:
         sample, name = item.sample, f"images/{item.name}"
-        _put(folder / name, sample.path)
+        _put(folder / name, item)
         image = {"id": ids[item], "file_name": name, "width": sample.width, "height": sample.height}
         images.append(image | ({} if sample.target else {"unlabelled": True}))
         for found in coco.annotations(sample.boxes, ids[item], plan.category_ids, plan.model_labelled):
@@ -151,7 +155,7 @@ def _write_coco(plan: _Plan, folder: Path) -> None:
 
 def _write_yolo(plan: _Plan, folder: Path) -> None:
     places: dict[_Item, str] = {}
-    kinds = {}
+    kinds, values = {}, {}
     settings: dict[str, Any] = {}
     keys = _yaml_keys(list(plan.splits))
     # The usual splits come first, so that they are the ones that get folders.
@@ -161,7 +165,7 @@ def _write_yolo(plan: _Plan, folder: Path) -> None:
         for item in fresh:
             sample, label = item.sample, f"labels/{key}/{item.stem}.txt"
             places[item] = f"images/{key}/{item.name}"
-            _put(folder / places[item], sample.path)
+            _put(folder / places[item], item)
             if sample.target:
                 rows = yolo.label_rows(sample.boxes, sample.width, sample.height)
                 _put(folder / label, _lines(rows))
@@ -171,7 +175,15 @@ def _write_yolo(plan: _Plan, folder: Path) -> None:
         if len(fresh) < len(own) or not own:  # it shares images with another split, so it is a list
             value = f"{key}.txt"
             _put(folder / value, _lines(f"./{places[item]}" for item in own))
-        (settings if split_role(key) else settings.setdefault(yolo.OTHER_SPLITS, {}))[key] = value
+        (settings if split_role(key) else settings.setdefault(yolo.OTHER_SPLITS, {}))[key] = values[key] = (
+            value
+        )
+    # Ultralytics wants both keys. One that only stands in is unset among the other splits, for growdet's reader.
+    stand_in = values.get("train") or next(iter(values.values()))
+    for key in ("train", "val"):
+        if key not in settings:
+            settings[key] = stand_in
+            settings.setdefault(yolo.OTHER_SPLITS, {})[key] = None
     settings["names"] = dict(enumerate(plan.classes))
     if plan.model_labelled:
         settings["description"] = MODEL_LABELLED
@@ -198,7 +210,7 @@ def _write_voc(plan: _Plan, folder: Path) -> None:
     (folder / "Annotations").mkdir(parents=True)
     for item in plan.items:
         sample = item.sample
-        _put(folder / "JPEGImages" / item.name, sample.path)
+        _put(folder / "JPEGImages" / item.name, item)
         if sample.target:
             size = sample.width, sample.height
             text = voc.label_xml(item.name, size, sample.boxes, plan.classes, plan.model_labelled)
