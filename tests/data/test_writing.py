@@ -147,9 +147,7 @@ def test_supervision_sees_the_box_on_its_object_in_a_turned_photo(tmp_path, form
         "voc": (load.from_pascal_voc, "JPEGImages", "Annotations"),
     }[format]
     ((path, found),) = loader(*(str(out / place) for place in places)).annotations.items()
-    # supervision takes 1 from all four VOC corners, which gives the last pixel in place of the far edge.
-    far = [0, 0, 1, 1] if format == "voc" else 0
-    np.testing.assert_allclose(found.xyxy + far, [box], atol=0.01)
+    np.testing.assert_allclose(found.xyxy, [box], atol=0.01)
     with Image.open(path) as stored:
         assert not stored.getexif() and stored.convert("L").point(lambda v: v > 127).getbbox() == tuple(box)
 

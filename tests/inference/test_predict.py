@@ -15,8 +15,10 @@ from PIL import Image
 from video_files import mjpeg_over_http, numbered, opened, serving, video
 
 import growdet
+from growdet import disk_cache
 from growdet.data.views import InputRule
-from growdet.inference import predictor, store
+from growdet.files import cache_folder
+from growdet.inference import predictor
 
 
 def lines(text):
@@ -82,7 +84,7 @@ def test_a_damaged_stale_or_unwritable_cache_changes_nothing(
 ):
     photo, path = photos / "0.png", shutil.copy(yolo, tmp_path / "model")
     expected = found(model.predict(photo))
-    shutil.copytree(store.cache_folder("engines"), tmp_path / "engines", ignore=large_files)
+    shutil.copytree(cache_folder("engines"), tmp_path / "engines", ignore=large_files)
     monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
     for entry in (tmp_path / "engines").iterdir():
         content = entry.read_bytes()
@@ -101,12 +103,13 @@ def large_files(folder, names):
 
 def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
     monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
-    monkeypatch.setattr(store, "MOST_BYTES", 250)
-    for key in "abc":
-        store.keep(key, bytes(100))
+    monkeypatch.setitem(disk_cache.SECTIONS, "engines", disk_cache.Section(330, ""))
+    for key in "abcd":
         time.sleep(0.02)
-        store.recall("a")
-    assert [key for key in "abc" if store.recall(key)] == ["a", "c"]
+        disk_cache.DiskCache("engines").get("a")
+        time.sleep(0.02)
+        disk_cache.DiskCache("engines").put(key, bytes(100))
+    assert [key for key in "abcd" if disk_cache.DiskCache("engines").get(key)] == ["a", "c", "d"]
 
 
 @pytest.mark.parametrize(

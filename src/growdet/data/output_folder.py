@@ -32,7 +32,7 @@ def _name(path: str, folder: Path) -> str:
 
 def write_record(folder: Path, files: Iterable[PathLike], earlier: dict[str, str] | None = None) -> None:
     """Note `files`, which lie in the absolute `folder`, as growdet's."""
-    record = {_name(path, folder): _fingerprint(path) for path in map(os.fspath, files)}
+    record = {_name(path, folder): _fingerprint(path) for path in map(str, files)}
     write_atomic(folder / RECORD, json.dumps((earlier or {}) | record), durable=False)
 
 
@@ -84,7 +84,7 @@ class OutputFolder:
 
     @cached_property
     def _recognised(self) -> set[str]:
-        return set(map(os.fspath, self._recognise(self.path)))
+        return set(map(str, self._recognise(self.path)))
 
     @cached_property
     def _record(self) -> dict[str, str]:
