@@ -22,18 +22,22 @@ class Device:
     @classmethod
     def choose(cls, device: str | None = None, precision: str | None = None) -> Device:
         available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        usable = [kind for kind, present in available.items() if present]
-        kind, _, index = (device or usable[0]).partition(":")
-        if kind not in usable or (
-            index and not (index.isdigit() and int(index) < max(1, torch.cuda.device_count()))
-        ):
-            raise GrowdetError(f"there is no device '{device}' here: choose from {', '.join(usable)}")
+        present = [kind for kind, found in available.items() if found]
+        device = device or next(kind for kind in present if not _fault(kind))
+        kind, colon, index = device.partition(":")
+        count = torch.cuda.device_count() if kind == "cuda" else 1
+        if kind not in present or (colon and index not in map(str, range(count))):
+            raise GrowdetError(f"there is no device '{device}' here: choose from {', '.join(present)}")
+        if fault := _fault(device):
+            raise GrowdetError(f"this PyTorch cannot run on '{device}' ({fault}): pass --device cpu")
         if precision is not None and precision not in PRECISIONS:
             raise GrowdetError(f"unknown precision '{precision}': choose from {', '.join(PRECISIONS)}")
+        precision = precision or ("bfloat16" if _native_bfloat16(kind) else "float32")
+        if (kind, precision) == ("cuda", "float32"):
+            # cuDNN would round each convolution's inputs to 10 bits. The switch is for the whole process.
+            torch.backends.cudnn.allow_tf32 = False
         _keep_freed_memory()
-        return cls(
-            torch.device(device or kind), precision or ("bfloat16" if _native_bfloat16(kind) else "float32")
-        )
+        return cls(torch.device(device), precision)
 
     @property
     def kind(self) -> str:
@@ -57,6 +61,15 @@ class Device:
         """Images of (H, W, 3) uint8 -> (B, 3, H, W) float32 from 0 to 1, laid out channels-last."""
         stacked = torch.stack([torch.as_tensor(image) for image in pixels])
         return stacked.to(self.torch_device).permute(0, 3, 1, 2) / 255
+
+
+def _fault(device: str) -> str | None:
+    """Why nothing runs there. A card is listed as available even if this build has no kernels for it."""
+    try:
+        (torch.ones(1, device=device) + 1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def _native_bfloat16(kind: str) -> bool:

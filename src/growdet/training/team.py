@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +12,19 @@ import torch.distributed as dist
 from torch import Tensor
 
 from growdet.errors import GrowdetError
+
+TIMEOUT = timedelta(hours=12)  # the leader may score for long
+
+
+@cache
+def _nccl_group(device: torch.device) -> Any:
+    """None unless every process has NCCL, which Windows lacks, and a GPU of its own, which NCCL requires."""
+    able = device.type == "cuda" and dist.is_nccl_available()
+    gpus: list[str | None] = [None] * dist.get_world_size()
+    dist.all_gather_object(gpus, str(torch.cuda.get_device_properties(device).uuid) if able else None)
+    if None in gpus or len(set(gpus)) < len(gpus):
+        return None
+    return dist.new_group(backend="nccl", timeout=TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -23,11 +37,9 @@ class Team:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if not dist.is_initialized():
-            backend = "gloo"
             if torch.cuda.is_available():
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-                backend = "cpu:gloo,cuda:nccl"
-            dist.init_process_group(backend, timeout=timedelta(hours=12))  # the leader may score for long
+            dist.init_process_group("gloo", timeout=TIMEOUT)
         return cls(dist.get_rank(), dist.get_world_size())
 
     @property
@@ -55,6 +67,9 @@ class Team:
         """Replace each by its mean over the team."""
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
-            dist.all_reduce(flat)
+            if (group := _nccl_group(flat.device)) is None:
+                flat = flat.cpu()  # Gloo cannot reduce on MPS
+            dist.all_reduce(flat, group=group)
+            flat = flat.to(tensors[0].device)
             for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 tensor.copy_(part.view(tensor.shape))
