@@ -1,6 +1,5 @@
 """The command line: parse, call the API, show. Nothing heavy loads until a verb runs."""
 
-import atexit
 import gc
 import io
 import os
@@ -8,13 +7,16 @@ import sys
 import time
 from collections.abc import Sequence
 
+from growdet.cli import signals
 from growdet.cli.parser import build_parser
 from growdet.errors import GrowdetError, Interrupted
 
 INTERRUPTED = 130  # the shell's own code for Ctrl-C
+TRAINING_VERBS = "train", "learn", "demo", "ui"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """With no `arguments`, this process is the command, and is killed if it outlasts a signal."""
     started = time.monotonic()
     options = vars(build_parser().parse_args(arguments))
     verb = options.pop("verb")
@@ -24,14 +26,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout, io.TextIOWrapper
     ):  # a console that cannot show a class's name must not stop a verb
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Collecting among the libraries' long-lived objects, as they load and at exit, is a fifth of a short command.
+    # Collecting among the libraries' long-lived objects, as they load, slows every command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
+        if arguments is None:
+            signals.start_watchdog(
+                signals.SECONDS_TO_STOP_TRAINING if verb in TRAINING_VERBS else signals.SECONDS_TO_STOP
+            )
         from growdet.cli import verbs
         from growdet.cli.terminal import Terminal
 
-        with Terminal() as terminal:
+        with signals.sigterm_as_ctrl_c(), Terminal() as terminal:
             return getattr(verbs, f"run_{verb}")(terminal, **options) or 0
     except KeyboardInterrupt:
         return _fail("stopped", INTERRUPTED)

@@ -14,7 +14,7 @@ def overlapped[T, U](work: Callable[[T], U], items: Iterable[T], threads: int, r
         return
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[U]] = deque()
-    remaining, fault = iter(items), None
+    remaining, fault, wait = iter(items), None, True
     try:
         while True:
             try:
@@ -28,7 +28,10 @@ def overlapped[T, U](work: Callable[[T], U], items: Iterable[T], threads: int, r
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except KeyboardInterrupt:
+        wait = False  # the results so far are saved, even if a thread is stuck
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait, cancel_futures=True)
     if fault:
         raise fault
