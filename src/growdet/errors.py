@@ -1,7 +1,10 @@
 """Faults that the user can mend. The CLI shows each as one line, with no traceback."""
 
+import sys
 from importlib import import_module
 from types import ModuleType
+
+NO_BUILD_AFTER_3_14 = "onnxruntime", "pi_heif"  # pyproject.toml leaves them out there
 
 
 class GrowdetError(Exception):
@@ -14,6 +17,10 @@ class DataError(GrowdetError):
 
 class ModelError(GrowdetError):
     """A model cannot be found, loaded or used in this way."""
+
+
+class GraphError(ModelError):
+    """A model cannot be traced or compiled, though PyTorch may still run it."""
 
 
 class TrainingError(GrowdetError):
@@ -29,6 +36,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        if module in NO_BUILD_AFTER_3_14 and sys.version_info[:2] > (3, 14):
+            raise GrowdetError(
+                f"{purpose} needs {module}, which has no build for this Python: install growdet with Python 3.14"
+            ) from error
         raise GrowdetError(
             f"{purpose} needs the '{extra}' extra: run pip install \".[{extra}]\" in the growdet folder"
         ) from error

@@ -1,7 +1,8 @@
 """A model, as Python programs hold it. Its methods are the verbs, which load PyTorch only if they need it."""
 
+import pickle
 from collections.abc import Sequence
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -13,7 +14,8 @@ from growdet.api import ancestry
 from growdet.data.images import IMAGE_SUFFIXES
 from growdet.files import PathLike, refuse_existing
 from growdet.inference import engines
-from growdet.inference.stored import Export, ModelFile, open_model, stages_of
+from growdet.inference.first_use import FIRST_USE, made_once
+from growdet.inference.stored import Export, ModelFile, check_model_destination, open_model, stages_of
 from growdet.models.card import Card
 from growdet.models.locating import locate
 
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """It never changes: a verb that teaches it returns a new one."""
+    """It never changes: a verb that teaches it returns a new one. Threads may share it, and it can be pickled."""
 
     def __init__(
         self,
@@ -42,12 +44,24 @@ class Model:
         self.device_options, self.engine_option = (device, precision), engine
         self.metrics: Metrics | None = None  # as measured at the end of the training that returned it
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Each process chooses its own device and engine.
+
+        The network goes as bytes, since multiprocessing would share each tensor through a file descriptor.
+        """
+        state = vars(self) | {"_origin": pickle.dumps(self._origin)}
+        return {name: value for name, value in state.items() if name not in ("device", "engine")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _origin=pickle.loads(state["_origin"]))
+
     @property
     def detector(self) -> Detector:
         """The PyTorch network. An export has none."""
-        if isinstance(self._origin, ModelFile | Export):
-            self._origin = self._origin.detector()
-        return self._origin
+        with FIRST_USE:
+            if isinstance(self._origin, ModelFile | Export):
+                self._origin = self._origin.detector()
+            return self._origin
 
     @property
     def exported(self) -> Export | None:
@@ -66,13 +80,13 @@ class Model:
         """The model file that its memory lies beside, if it has one: its own, or one that it was made from."""
         return self._ancestor or (self.path and ancestry.trace(self.path))
 
-    @cached_property
+    @made_once
     def device(self) -> Device:
         from growdet.models.device import Device
 
         return Device.choose(*self.device_options)
 
-    @cached_property
+    @made_once
     def engine(self) -> engines.Engine:
         """The fastest that is installed, unless one was asked for."""
         origin, (device, precision) = self._origin, self.device_options
@@ -83,11 +97,31 @@ class Model:
         else:
             name = engines.engine_for_model(self.card, self.engine_option, device, lambda: self.device.kind)
         if name == "torch":
-            from growdet.inference.torch_engine import TorchEngine
-
-            return TorchEngine(self.detector, self.device)
+            return self._torch_engine()
         stages = origin.stages if isinstance(origin, ModelFile | Export) else stages_of(origin)
-        return engines.graph_engine(name, self.card, stages, precision)
+        make = partial(engines.graph_engine, name, self.card, stages, precision)
+        return (
+            make() if self.engine_option or self.exported else engines.with_fallback(make, self._torch_engine)
+        )
+
+    def _torch_engine(self) -> engines.Engine:
+        from growdet.inference.torch_engine import TorchEngine
+
+        return TorchEngine(self.detector, self.device)
+
+    def _with_options(self, device: str | None, precision: str | None, engine: str | None) -> Model:
+        """An earlier option stays unless a new one replaces it or rules it out: only PyTorch runs on a GPU."""
+        earlier_device, earlier_precision = self.device_options
+        other = Model(
+            self._origin,
+            self.path,
+            device or (earlier_device if engine in (None, "torch") else "cpu"),
+            precision or earlier_precision,
+            engine or (self.engine_option if device in (None, "cpu") else None),
+            self._ancestor,
+        )
+        other.metrics = self.metrics
+        return other
 
     def __repr__(self) -> str:
         return f"<growdet {self.card.architecture} with {len(self.classes)} classes>"
@@ -95,6 +129,7 @@ class Model:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         from growdet.models.file import save_detector
 
+        check_model_destination(Path(path))
         refuse_existing(Path(path), overwrite)
         save_detector(self.detector, Path(path))
         ancestry.note(Path(path), self.ancestor)
@@ -144,7 +179,7 @@ def load(
     engine: str | None = None,
     nearest_mean: bool = False,
 ) -> Model:
-    """Open `base`, a model file, a run folder or an export. What is not given is chosen for speed.
+    """Open `base`, a model file, a run folder or an export. What is not given is kept, or chosen for speed.
 
     With `nearest_mean`, a classifier compares images with the means of its memory in place of its learnt vectors.
     """
@@ -152,7 +187,7 @@ def load(
         path = locate(model)
         model = Model(open_model(path), path, device, precision, engine)
     elif (device, precision, engine) != (None, None, None):
-        model = Model(model._origin, model.path, device, precision, engine, model._ancestor)
+        model = model._with_options(device, precision, engine)
     if nearest_mean:
         from growdet.models.resnets import by_nearest_mean
 

@@ -1,12 +1,14 @@
 """An engine runs one model on one prepared image. Which one runs depends on the machine, never on a cache."""
 
+import logging
 import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from growdet.errors import GrowdetError, ModelError
+from growdet.errors import GraphError, GrowdetError, ModelError
+from growdet.inference.first_use import FIRST_USE, made_once
 from growdet.inference.graphs import Stage
 from growdet.inference.libraries import installed
 from growdet.inference.onnx_engine import OnnxEngine
@@ -65,5 +67,54 @@ def engine_for_export(format: str, precision: object, asked: str | None, device:
     return asked or next((name for name in able if installed(name)), able[-1])
 
 
+def engine_for_check(format: str, int8: bool) -> str:
+    """A new export is checked in its format's own engine, or in another that can run it if that is missing."""
+    if format == "onnx" and (int8 or installed("onnxruntime") or not installed("openvino")):
+        return "onnxruntime"
+    return "openvino"
+
+
 def graph_engine(name: str, card: Card, stages: Sequence[Stage], precision: str | None) -> Engine:
     return OpenVinoEngine(card, stages, precision) if name == "openvino" else OnnxEngine(card, stages)
+
+
+class _WithFallback:
+    """Graphs are made at the first call of each size, so that is where they can fail."""
+
+    def __init__(self, engine: Engine, fallback: Callable[[GraphError], Engine]) -> None:
+        self.engine, self.fallback = engine, fallback
+        self.card, self.workers = engine.card, engine.workers
+
+    def __str__(self) -> str:
+        return str(self.engine)
+
+    @made_once
+    def _sibling(self) -> Engine:
+        return _WithFallback(self.engine.for_many(), self.fallback)
+
+    def for_many(self) -> Engine:
+        return self._sibling
+
+    def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
+        try:
+            return self.engine(pixels, conf, limit)
+        except GraphError as error:
+            with FIRST_USE:
+                self.engine = self.fallback(error)
+        return self.engine(pixels, conf, limit)
+
+
+def with_fallback(preferred: Callable[[], Engine], in_torch: Callable[[], Engine]) -> Engine:
+    """For an engine that the user did not ask for: what it cannot run, PyTorch runs."""
+    made: list[Engine] = []
+
+    def fallback(error: GraphError) -> Engine:
+        if not made:
+            made.append(in_torch())
+            logging.getLogger("growdet").warning("warning: running in PyTorch, which is slower: %s", error)
+        return made[0]
+
+    try:
+        return _WithFallback(preferred(), fallback)
+    except GraphError as error:
+        return fallback(error)

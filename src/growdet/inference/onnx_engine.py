@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from growdet.errors import ModelError
+from growdet.errors import GraphError
 from growdet.inference.graphs import Stage, boxes_of, inputs_of
 from growdet.inference.libraries import library, thread_count
 from growdet.models.card import Card
@@ -15,7 +15,7 @@ class OnnxEngine:
     workers = 1
 
     def __init__(self, card: Card, stages: Sequence[Stage]) -> None:
-        runtime = library("onnxruntime")
+        runtime = library("onnxruntime", "--engine onnxruntime, or an INT8 .onnx,")
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = thread_count(), FATAL_ONLY
         # Its idle threads would spin on the cores that decode the next image.
@@ -26,7 +26,7 @@ class OnnxEngine:
                 runtime.InferenceSession(each, options, ["CPUExecutionProvider"]) for each in contents
             ]
         except Exception as error:  # its own errors share no narrower base
-            raise ModelError(f"ONNX Runtime cannot read the model: {str(error).splitlines()[0]}") from error
+            raise GraphError(f"ONNX Runtime cannot read the model: {str(error).splitlines()[0]}") from error
         self.card = card
 
     def __str__(self) -> str:

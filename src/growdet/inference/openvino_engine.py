@@ -1,20 +1,19 @@
 """The fastest engine on a CPU. It compiles a model once for each input size, and keeps the result on disk."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
-from growdet.errors import ModelError
+from growdet.errors import GraphError
 from growdet.inference import store
+from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import INPUTS, Stage, boxes_of, inputs_of
 from growdet.inference.libraries import library, thread_count
 from growdet.models.card import Card
 from growdet.structures import Boxes, Pixels
 
 SIZES_IN_MEMORY = 8
-_compiling = threading.Lock()
 
 
 @cache
@@ -78,6 +77,7 @@ class _Compiled:
             ([each.any_name for each in g.inputs], [each.names for each in g.outputs]) for g in graphs
         ]
         self.idle: list[list[Any]] = []
+        self.has_run = False
 
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
         try:
@@ -92,6 +92,7 @@ class _Compiled:
             }
         boxes = boxes_of(values)
         self.idle.append(requests)
+        self.has_run = True
         return boxes
 
 
@@ -122,12 +123,20 @@ class OpenVinoEngine:
         return f"OpenVINO, {self.precision}"
 
     def for_many(self) -> OpenVinoEngine:
-        self.sibling = self.sibling or OpenVinoEngine(self.card, self.stages, self.precision, many=True)
+        if self.sibling is None:
+            with FIRST_USE:
+                self.sibling = self.sibling or OpenVinoEngine(
+                    self.card, self.stages, self.precision, many=True
+                )
         return self.sibling
 
     def __call__(self, pixels: Pixels, conf: float, limit: int) -> Boxes:
-        with _compiling:
+        with FIRST_USE:
             compiled = self.compiled(pixels.shape)
+            # OpenVINO's first call releases the GIL while it fills a C++ static. A second thread would wait
+            # for that static with the GIL held, for ever.
+            if not compiled.has_run:
+                return compiled(pixels, conf, limit)
         return compiled(pixels, conf, limit)
 
     def _compile(self, shape: tuple[int, ...]) -> _Compiled:
@@ -161,7 +170,7 @@ class OpenVinoEngine:
             ]
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1][:200]
-            raise ModelError(f"OpenVINO cannot compile the model ({cause}): try another --engine") from error
+            raise GraphError(f"OpenVINO cannot compile the model ({cause}): try another --engine") from error
         for half_key, half in zip(keys, halves, strict=True):
             store.keep(half_key, half.export_model().getvalue())
         return halves

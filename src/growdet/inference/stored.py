@@ -12,6 +12,7 @@ from defusedxml import ElementTree
 
 from growdet.errors import ModelError
 from growdet.inference import store
+from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import Graph, Stage
 from growdet.inference.libraries import library
 from growdet.models.card import KEY, Card
@@ -50,9 +51,19 @@ class ModelFile:
     def __init__(self, path: Path) -> None:
         self.content = path.read_bytes()
         self._loaded: Detector | None = None
-        summary = store.remembered(hashlib.sha256(self.content).hexdigest(), lambda: self._summarise(path))
-        card, keys = json.loads(summary)
-        self.card, self.stages = Card.parse(card, path), _stages(keys, self._own)
+        with FIRST_USE:
+            summary = store.remembered(
+                hashlib.sha256(self.content).hexdigest(), lambda: self._summarise(path)
+            )
+        card, self._keys = json.loads(summary)
+        self.card = Card.parse(card, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": None}
+
+    @property
+    def stages(self) -> list[Stage]:
+        return _stages(self._keys, self._own)
 
     def _summarise(self, path: Path) -> bytes:
         from growdet.inference.tracing import stage_keys
@@ -74,7 +85,8 @@ class ModelFile:
 
     def detector(self) -> Detector:
         """One that the caller may change."""
-        detector, self._loaded = self._own(), None
+        with FIRST_USE:
+            detector, self._loaded = self._own(), None
         return detector
 
 
@@ -96,8 +108,11 @@ class Export:
             raise ModelError(f"{path} is damaged: its header cannot be read") from error
         if newer:
             raise ModelError(f"{path} was exported by a later growdet: upgrade growdet")
-        graph = Graph(content, self._weights() if self.format == "openvino" else b"")
-        self.stages = [Stage(key, lambda: graph)]
+        self._key, self._graph = key, Graph(content, self._weights() if self.format == "openvino" else b"")
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [Stage(self._key, lambda: self._graph)]
 
     def _weights(self) -> bytes:
         path = self.path.with_suffix(".bin")
@@ -128,6 +143,17 @@ def _xml_metadata(content: bytes) -> dict[str, str]:
     except ElementTree.ParseError, ValueError:
         return {}
     return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}
+
+
+def check_model_destination(path: Path) -> None:
+    """Refuse to save a model where `open_model` would not find it, or would take it for an export."""
+    if path.suffix.lower() in FORMAT_OF_SUFFIX:
+        raise ModelError(
+            f"{path} is the name of an export: save the model as {path.with_suffix('.safetensors')}, "
+            "and give that to growdet export"
+        )
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder: name a file, such as {path / 'more.safetensors'}")
 
 
 def open_model(path: Path) -> ModelFile | Export:

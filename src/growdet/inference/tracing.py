@@ -1,26 +1,27 @@
-"""From a detector to ONNX graphs that take an image of any size."""
+"""From a detector to ONNX graphs that take an image of any size.
+
+This uses the TorchScript exporter, though it is deprecated, because a model's first prediction waits for it. In
+PyTorch 2.16 the exporter built on `torch.export` takes three to four times as long for the network alone at one
+size, and fails on a whole YOLOv9 of any size. If this one goes, `predict` falls back to PyTorch.
+"""
 
 import copy
 import hashlib
 import io
-import sys
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.onnx
 from torch import Tensor, nn
 
-from growdet.errors import ModelError
+from growdet.errors import GraphError, GrowdetError
+from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import INPUTS, OUTPUTS
 from growdet.inference.torch_engine import fused
 from growdet.models.detector import Detector
 
-_tracing = threading.Lock()  # the exporter keeps its state in globals
 OPSET = 17
-EXPORTER_HELPERS = "torch.onnx._internal.torchscript_exporter.onnx_proto_utils"
 
 
 class _Function(nn.Module):
@@ -31,21 +32,9 @@ class _Function(nn.Module):
         self.function = function
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        # The exporter has just turned its log on, which on a failure prints the whole graph among our results.
+        torch._C._jit_set_onnx_log_enabled(False)
         return tuple(self.function(*inputs))
-
-
-@contextmanager
-def _replaced(module: str, name: str, function: Callable[..., object]) -> Iterator[None]:
-    """For a step of the exporter that has no switch. A release of PyTorch that lacks it is left as it is."""
-    names = vars(sys.modules[module]) if module in sys.modules else {}
-    if name not in names:
-        yield
-        return
-    step, names[name] = names[name], function
-    try:
-        yield
-    finally:
-        names[name] = step
 
 
 def _batch(image: Tensor) -> Tensor:
@@ -73,17 +62,12 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str],
     sizes["image"] = {0: "height", 1: "width"}
     graph = io.BytesIO()
     with (
-        _tracing,
+        FIRST_USE,  # the exporter keeps its state in globals
         torch.no_grad(),
         # It warns of each Python value that it meets. The tests and the export's check show that none matters.
         warnings.catch_warnings(action="ignore"),
-        # It would import onnx, which takes half a second, to look for functions that we never use.
-        _replaced(EXPORTER_HELPERS, "_add_onnxscript_fn", lambda content, _: content),
-        # On a failure it would print the whole graph.
-        _replaced("torch._C", "_jit_onnx_log", lambda *_: None),
     ):
         try:
-            # The TorchScript exporter, since a first prediction waits for it and the newer one is far slower.
             torch.onnx.export(
                 module.eval(),
                 tuple(inputs.values()),
@@ -95,10 +79,12 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str],
                 dynamo=False,
                 autograd_inlining=False,
             )
-        except RuntimeError as error:
-            raise ModelError(
-                f"a {detector.card.architecture} cannot be put in ONNX ({str(error).splitlines()[0][:200]}): "
-                "run the model itself, with --engine torch"
+        except GrowdetError:
+            raise
+        except Exception as error:  # it runs any network's code, and a later PyTorch may drop this exporter
+            cause = str(error).partition("\n")[0][:200]
+            raise GraphError(
+                f"a {detector.card.architecture} cannot be put in ONNX ({cause}), so it needs --engine torch"
             ) from error
     return graph.getvalue()
 

@@ -11,11 +11,19 @@ BASE = Path(__file__).with_name("base.safetensors")
 
 
 def locate(model: PathLike) -> Path:
-    """`base`, a model file, a run folder or an export. The text "base" always means the shipped model."""
-    path = BASE if model == "base" else Path(model)
-    for name in (MODEL_FILE, *EXPORT_FILES.values()):
-        if (path / name).is_file():
-            return path / name
+    """`base`, a model file, a run folder or an export. The path BASE always means the shipped model."""
+    path = Path(model)
+    found = next(
+        filter(Path.is_file, [*(path / name for name in (MODEL_FILE, *EXPORT_FILES.values())), path]), None
+    )
+    if model == "base":
+        if found:
+            raise ModelError(
+                f"'base' could mean two models: give ./base for the one here, or {BASE} for growdet's"
+            )
+        return BASE
+    if found:
+        return found
     if not path.exists():
         raise ModelError(
             f"there is no model at {model}: give 'base', a model file, a run folder or an export"
