@@ -3,7 +3,21 @@
 import hotcoco
 import numpy as np
 import pytest
-from label_files import BOX, ROW, VOC_BOX, coco, corners, image, kinds, labelme, put, voc, voc_object, yolo
+from label_files import (
+    BOX,
+    ROW,
+    VOC_BOX,
+    coco,
+    corners,
+    cvat,
+    image,
+    kinds,
+    labelme,
+    put,
+    voc,
+    voc_object,
+    yolo,
+)
 
 from growdet.data.formats.voc import label_xml
 from growdet.data.reading import read_dataset, read_splits, read_validation
@@ -128,6 +142,19 @@ def test_a_cvat_project_has_a_split_for_each_subset_and_a_size_for_each_task(tmp
     }
 
 
+def test_a_second_cvat_file_is_never_passed_over(tmp_path):
+    for split, name in ("train", "a.jpg"), ("val", "b.jpg"):
+        image(tmp_path / "images" / name), put(tmp_path / f"{split}.xml", cvat().replace("a.jpg", name))
+    assert [own.samples[0].path.name for own in read_splits(tmp_path).values()] == ["a.jpg", "b.jpg"]
+    put(tmp_path / "job7.xml", cvat())
+    with pytest.raises(DataError, match="name the one to use"):
+        read_dataset(tmp_path)
+
+
+def test_a_yaml_may_list_the_images_themselves(tmp_path):
+    assert corners(read_dataset(put(yolo(tmp_path), "train: [images/a.jpg]"))) == [BOX]
+
+
 def test_labelme_reserved_names_are_no_classes(tmp_path):
     shapes = [
         {"label": label, "points": [[40, 30], [60, 70]]} for label in ("__ignore__", "_background_", "cat")
@@ -141,6 +168,7 @@ def test_labelme_reserved_names_are_no_classes(tmp_path):
     ("photo", "exported"),
     [
         ("a", "0badf00d-a"),
+        ("a b", "a\xa0b"),
         ("a", "7-0badf00d-a"),
         ("my photo (1)", "0badf00d-my_photo_1"),
         ("écran", "0badf00d-%C3%A9cran"),

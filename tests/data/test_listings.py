@@ -129,6 +129,8 @@ def test_a_csv_as_people_save_it(tmp_path, text):
         (BOX_CSV + "a.jpg,100,100,cat,40,,60,70", "csv:3: .*'ymin' is missing"),
         (BOX_CSV + "a.jpg,100,100,cat,40,5,30,5,60,70", "csv:3: .*8 columns"),
         (BOX_CSV.replace(",", ";").replace("60", "1.060"), "csv:2: .*1.060 .*thousands"),
+        (BOX_CSV + 'a.jpg,100,100,"cat,40,30,60,70', "not valid CSV"),
+        (BOX_CSV.splitlines()[0], "lists no images"),
         (BOX_CSV.encode("utf-16"), "not UTF-8"),
         (BOX_CSV.replace("ymax", "ymax,score").replace("70", "70,0.3"), "a model's results"),
     ],

@@ -116,13 +116,15 @@ def _find_header(text: str) -> _Header | None:
 def _rows(text: str, delimiter: str, file: Path, skipped: int = 0) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with its line."""
     lines = islice(_lines(text), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
                 yield skipped + reader.line_num, cells
     except csv.Error as error:
-        raise FileFault(file, f"not valid CSV ({error})", "mend it", skipped + reader.line_num) from error
+        raise FileFault(
+            file, f"not valid CSV ({error})", "close its quotes", skipped + reader.line_num
+        ) from error
 
 
 def _table(text: str, header: _Header, file: Path, problems: list[Problem]) -> Iterator[tuple[int, Cells]]:
@@ -130,9 +132,9 @@ def _table(text: str, header: _Header, file: Path, problems: list[Problem]) -> I
     if twice := [key for key in (header.image, header.label, *header.box) if header.headings.count(key) > 1]:
         raise FileFault(file, f"has two columns called {twice[0]}", "remove one", header.line)
     for line, cells in _rows(text, header.delimiter, file, header.line):
-        if any(cells[count:]) or any("\n" in cell for cell in cells):
+        if any(cells[count:]):
             message = f"a row does not fit the header's {count} columns"
-            remedy = f"close its quotes, and quote any value that holds {header.delimiter!r}"
+            remedy = f"quote any value that holds {header.delimiter!r}"
             problems.append(FileFault(file, message, remedy, line).problem)
         elif _headings(cells[:1]) != header.headings[:1] or _headings(cells) != header.headings:
             # Files that were joined end to end repeat the header, and a short row ends in empty cells.

@@ -97,7 +97,8 @@ class Cvat(Source):
             for track in by_subset[subset]:
                 size = sizes.get(track.get("task_id"), only_size)
                 with expecting("a track with a label and frame numbers", self.file, track.line):
-                    shapes = {int(shape.attrib["frame"]): shape for shape in track if isinstance(shape, Node)}
+                    drawn = (s for s in track if isinstance(s, Node) and s.tag not in ("track", "attribute"))
+                    shapes = {int(shape.attrib["frame"]): shape for shape in drawn}
                     inside = {number for number, shape in shapes.items() if shape.get("outside") != "1"}
                     for number in inside:
                         shapes[number].set("label", track.attrib["label"])

@@ -37,6 +37,7 @@ class Listing(Source):
             named = _split_of(file, records)
             if not records:
                 self._records[named][file] = []
+                noted.append(Problem("no_images", str(file), "lists no images"))
             for record in records:
                 self._records[record.split or named][file].append(record)
         self.splits = list(self._records)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -11,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from growdet.data.dataset import Problem
-from growdet.data.formats.source import split_role
+from growdet.data.formats.source import plain_name, split_role
 from growdet.data.images import IMAGE_SUFFIXES, find_images, is_hidden
 
 IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
@@ -79,24 +78,19 @@ def _address_path(name: str) -> str:
 
 def _upload_spelling(stem: str) -> str:
     """As a web server stores it: `my photo (1)` becomes `my_photo_1`."""
-    return re.sub(r"[^-\w.]", "", _composed(stem).strip().replace(" ", "_"))
-
-
-def _composed(stem: str) -> str:
-    """macOS keeps an accent apart from its letter in a file's name."""
-    return unicodedata.normalize("NFC", stem)
+    return re.sub(r"[^-\w.]", "", plain_name(stem).replace(" ", "_"))
 
 
 def _earlier_spellings(name: str) -> Iterator[tuple[PurePosixPath, Callable[[str], str]]]:
     """What a labelling tool may have made `name` from, nearest first, each with how to compare stems."""
     yield portable(name), str
-    yield portable(name), _composed
+    yield portable(name), plain_name  # macOS keeps an accent apart from its letter
     path = portable(unquote(_address_path(name)))
-    yield path, _composed
+    yield path, plain_name
     while prefix := _ADDED_PREFIX.match(path.name):
         yield path, _upload_spelling
         path = path.parent / path.name[prefix.end() :]
-        yield path, _composed
+        yield path, plain_name
         yield path, _upload_spelling
 
 
@@ -145,7 +139,7 @@ class ImageIndex:
         """Images that a file name, path or URL may mean."""
         if found := self.existing(name):
             return found
-        path = portable(_address_path(name))
+        path = portable(_address_path(name.strip()))
         found = self.by_stem(str(path).removesuffix(path.suffix))
         return [image for image in found if image.suffix == path.suffix] or found or self.by_stem(name)
 

@@ -21,7 +21,7 @@ from growdet.data.formats.locating import (
     image_folder_for,
 )
 from growdet.data.formats.parsing import peek
-from growdet.data.formats.source import Source, SplitFolders, leading_split, split_role
+from growdet.data.formats.source import Source, SplitFolders, leading_split, split_role, split_word
 from growdet.data.formats.unread import LABEL_SUFFIXES, possible_label_files, why_unread
 from growdet.data.formats.yolo import label_files
 from growdet.data.images import IMAGE_SUFFIXES, find_files
@@ -88,7 +88,7 @@ def _from_folder(folder: Path, images: Path | None, wrappers: int = 0) -> Source
     if files := find_coco_files(folder):
         return Coco(files, images)
     if cvat := [file for file in children(folder, ".xml")[:5] if _is_cvat(file)]:
-        return Cvat(cvat[0], images)
+        return _from_cvat(cvat, images)
     if _is_voc_root(folder):
         return voc.from_root(folder, images)
     if listing := find_listing(folder, images):
@@ -101,6 +101,15 @@ def _from_folder(folder: Path, images: Path | None, wrappers: int = 0) -> Source
     if len(inner) == 1 and wrappers < _MAX_WRAPPERS and _is_wrapper(folder, inner[0]):
         return _from_folder(inner[0], images, wrappers + 1)
     return _by_label_files(folder, images)
+
+
+def _from_cvat(files: list[Path], images: Path | None) -> Source:
+    if len(files) == 1:
+        return Cvat(files[0], images)
+    splits = {word: file for file in files if (word := split_word(file.stem))}
+    if len(splits) < len(files):
+        raise DataError(f"{files[0].parent} holds {' and '.join(f.name for f in files)}: name the one to use")
+    return SplitFolders({split: Cvat(file, images) for split, file in splits.items()})
 
 
 def _from_splits(folders: list[Path], images: Path | None, wrappers: int) -> Source:

@@ -170,6 +170,8 @@ class Yolo(Source):
 
     def _find_pairs(self, part: str, problems: list[Problem]) -> list[tuple[Path, str]]:
         place = self._locate(part)
+        if place.suffix.lower() in IMAGE_SUFFIXES and place.is_file():
+            return _beside_or_apart([place])
         if not place.is_dir():
             return self._listed(place, problems)
         if self.image_root:
