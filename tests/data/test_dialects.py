@@ -151,6 +151,14 @@ def test_a_second_cvat_file_is_never_passed_over(tmp_path):
         read_dataset(tmp_path)
 
 
+def test_a_cvat_subset_of_any_name_is_a_yolo_split(tmp_path):
+    (
+        put(yolo(tmp_path), "names: [cat]\npath: .\nnight: night.txt"),
+        put(tmp_path / "night.txt", "data/images/a.jpg"),
+    )
+    assert {name: corners(own) for name, own in read_splits(tmp_path).items()} == {"night": [BOX]}
+
+
 def test_a_yaml_may_list_the_images_themselves(tmp_path):
     assert corners(read_dataset(put(yolo(tmp_path), "train: [images/a.jpg]"))) == [BOX]
 
@@ -245,6 +253,9 @@ def test_names_that_look_alike_are_one_class(tmp_path):
     assert read_dataset(tmp_path, classes=[spellings[1]]).box_counts() == {spellings[1]: 3}
 
 
-def test_yaml_pasted_from_a_web_page(tmp_path):
-    data = yolo(tmp_path, settings="names:\n\xa0\xa00:\xa0dining\xa0table\n\xa0\xa01: cat")
+@pytest.mark.parametrize(
+    "names", ["\n\xa0\xa00:\xa0dining\xa0table\n\xa0\xa01: cat", "\xa0['dining\xa0table',\xa0'cat']"]
+)
+def test_yaml_pasted_from_a_web_page(tmp_path, names):
+    data = yolo(tmp_path, settings=f"names:{names}")
     assert read_dataset(data).classes == ["dining table", "cat"]

@@ -97,7 +97,7 @@ def read_yaml(path: Path) -> Any:
 def parse_yaml(text: str, path: Path) -> Any:
     """Every scalar stays text, so `no` and `007` are names. An alias is a reference and is never expanded."""
     # YAML pasted from a web page is indented with no-break spaces, which YAML takes for letters.
-    text = re.sub(r"(?m)(?:^|(?<=[:-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)
+    text = re.sub(r"(?m)(?:^|(?<=[:,\[-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)
     try:
         depth = aliases = 0
         for event in yaml.parse(text, yaml.BaseLoader):

@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from growdet.data.formats.class_lists import ClassLists, distinct_names, first_list, settings_names
-from growdet.data.formats.locating import IMAGE_FOLDERS, child, children, exists, image_folder_for, places
+from growdet.data.formats.locating import (
+    IMAGE_FOLDERS,
+    child,
+    children,
+    exists,
+    image_folder_for,
+    places,
+    portable,
+)
 from growdet.data.formats.parsing import FileFault, expecting, peek, read_lines, read_yaml
 from growdet.data.formats.source import MAX_CLASSES, WHOLE, class_name, split_role
 from growdet.data.formats.yolo import OTHER_SPLITS, Pose, Yolo
@@ -21,7 +29,7 @@ def from_yaml(file: Path, images: Path | None) -> Yolo:
         roots = list(dict.fromkeys([*filter(exists, places(base, roots)), *roots]))
     parts = {}
     others = settings.get(OTHER_SPLITS)
-    usual = {key: value for key, value in settings.items() if split_role(key)}
+    usual = {key: value for key, value in settings.items() if _is_split(key, value)}
     for key, value in (usual | (others if isinstance(others, dict) else {})).items():
         if value not in ("", "null", "~", "None", []):
             parts[key] = [_text(part, key, file) for part in (value if isinstance(value, list) else [value])]
@@ -42,7 +50,7 @@ def from_darknet(file: Path, images: Path | None) -> Yolo:
     """Darknet's obj.data, which is also CVAT's YOLO 1.1 export."""
     pairs = (line.partition("=") for line in read_lines(file))
     settings = {key.strip(): value.strip() for key, _, value in pairs}
-    parts = {key: [value] for key, value in settings.items() if split_role(key) and value}
+    parts = {key: [value] for key, value in settings.items() if _is_split(key, value) and value}
     if not parts:
         raise FileFault(file, "names no images", "add a line such as train = train.txt")
     listing = next(
@@ -92,7 +100,13 @@ def find_yaml(folder: Path) -> Path | None:
 
 def names_images(file: Path) -> bool:
     """Whether a YAML file gives splits, and not only class names."""
-    return any(split_role(key) or key == OTHER_SPLITS for key in _settings(file))
+    return any(_is_split(key, value) or key == OTHER_SPLITS for key, value in _settings(file).items())
+
+
+def _is_split(key: str, value: object) -> bool:
+    """CVAT names a subset's list after the subset, whatever that is called."""
+    is_own_list = isinstance(value, str) and portable(value).name == f"{key}.txt"
+    return bool(split_role(key)) or (is_own_list and key not in ("names", "classes", "labels"))
 
 
 def _settings(file: Path) -> dict[str, Any]:
