@@ -5,6 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
+from fractions import Fraction
 from io import BytesIO
 
 import numpy as np
@@ -16,17 +17,9 @@ from ui.workbench import fingerprint, photos
 import growdet
 from growdet.api.workspace import Edit, Mark, Workspace
 from growdet.data.reading import read_dataset
+from growdet.data.video import write_video
 from growdet.models.heads.locator import codebook_of
 from growdet.structures import box_iou
-
-VERSION_1 = """
-CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT, first_name TEXT, forgotten INTEGER);
-CREATE TABLE photos (name TEXT PRIMARY KEY, marks TEXT, done INTEGER, revision INTEGER);
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
-INSERT INTO classes VALUES (0, 'hex nut', 'nut', 0);
-INSERT INTO photos VALUES ('a.jpg', '[["m", 0, [1.0, 2.0, 30.0, 40.0], "confirmed", 0, 7]]', 1, 7);
-PRAGMA user_version = 1;
-"""
 
 
 @pytest.fixture
@@ -71,6 +64,8 @@ def test_each_answer_teaches_at_once_and_can_be_taken_back(workspace, truth, tmp
     np.testing.assert_allclose(predicted.boxes.xyxy[0], before.xyxy[0], atol=1)
     np.testing.assert_allclose(predicted.boxes.scores[0], before.scores[0], atol=0.02)
 
+    assert workspace.model(0.61).card.threshold == 0.61
+
     negatives = draw(workspace, "2.jpg", "gear", truth["2.jpg"]["gear"], "rejected")
     assert found().scores.sum() < 0.8 * before.scores.sum()
     workspace.labels.edit("2.jpg", Edit(remove=[mark.id for mark in negatives]))
@@ -94,6 +89,12 @@ def test_each_answer_teaches_at_once_and_can_be_taken_back(workspace, truth, tmp
         "model-labelled" in json.loads((tmp_path / "all/annotations.json").read_text())["info"]["description"]
     )
     assert all(len(sample.boxes) for sample in read_dataset(tmp_path / "all").samples)
+
+    shutil.copy(tmp_path / "photos/3.jpg", tmp_path / "photos/late.jpg")
+    assert workspace.scan() == ["late.jpg"]
+    while workspace.ready < 5:
+        time.sleep(0.02)
+    assert "late.jpg" in workspace.matches(example.label, workspace.confidence)
 
 
 def test_watched_photos_are_read_first(tmp_path, trained):
@@ -126,18 +127,24 @@ def test_training_takes_done_photos_alone_and_its_model_is_kept(tmp_path, truth,
 
         job = workspace.train(minutes=0.1)
         job.wait()
-        assert (job.state, job.outcome) == ("finished", "Trained on 1 done and 3 unlabelled photos.")
+        assert (job.state, job.outcome) == ("finished", "Trained on 1 done photo.")
         run = growdet.load(workspace.report.parent)
-        assert (run.classes, run.card.lineage[-1]["images"]) == (["gear"], 1)
-        assert json.loads(workspace.report.with_name("settings.json").read_text())["unlabeled"]
+        assert (run.classes, run.card.lineage[-1]["images"]) == (["nut", "key", "gear"], 1)
+        assert not json.loads(workspace.report.with_name("settings.json").read_text())["unlabeled"]
         workspace.labels.rename_class(workspace.labels.add_class("gear"), "cog")
 
     with Workspace(folder) as workspace:
         workspace.load_model()
         model = workspace.model()
-        assert model.classes == ["cog", "spanner"]
+        assert model.classes == ["nut", "key", "cog", "spanner"]
         # Only the boxes that training never saw are enrolled on top of it.
         assert model.card.lineage[-1]["boxes"] == {"spanner": len(truth["1.jpg"]["spanner"])}
+        workspace.use_model(None)
+        assert workspace.model().card.lineage[-1]["boxes"].keys() == {"cog", "spanner"}
+    with Workspace(folder) as workspace:
+        assert (workspace.origin.run, workspace.origin.start) == ("", str(trained / "model.safetensors"))
+        workspace.use_model("runs/1")
+        assert workspace.model().card.lineage[-1]["boxes"].keys() == {"spanner"}
     assert fingerprint(folder) == before
 
 
@@ -183,7 +190,7 @@ def test_a_faulty_label_file_is_named_and_its_photo_is_not_done(tmp_path):
     image(tmp_path / "images/b.jpg")
     put(tmp_path / "labels/b.txt", "7 0.5 0.5 0.2 0.2")
     with pytest.warns(UserWarning, match="b.txt"), Workspace(tmp_path) as workspace:
-        assert workspace.labels.touched() == ["images/a.jpg"]
+        assert [workspace.labels.record(name).done for name in workspace.photos.paths] == [True, False]
 
 
 def test_folders_of_photos_are_not_classes(tmp_path):
@@ -264,13 +271,23 @@ def test_a_read_only_folder_keeps_its_edits_elsewhere(tmp_path, monkeypatch, edi
     assert {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))} == listing
 
 
-def test_the_first_format_opens_and_moves_with_its_folder(tmp_path):
-    image(tmp_path / "old/a.jpg")
-    with closing(sqlite3.connect(put(tmp_path / "old/.growdet/edits.sqlite", b""))) as database:
-        database.executescript(VERSION_1)
+def test_edits_move_with_their_folder(tmp_path):
+    with Workspace(image(tmp_path / "old/a.jpg").parent) as workspace:
+        draw(workspace, "a.jpg", "nut", [BOX])
     with Workspace(shutil.move(tmp_path / "old", tmp_path / "new")) as workspace:
-        assert boxes_of(workspace, "a.jpg") == [("hex nut", [1, 2, 30, 40])]
-        assert workspace.labels.record("a.jpg").done
+        assert boxes_of(workspace, "a.jpg") == [("nut", BOX)]
+
+
+def test_a_video_opens_as_a_frame_a_second_and_keeps_its_edits(tmp_path, monkeypatch):
+    monkeypatch.setenv("GROWDET_DATA", str(tmp_path / "own"))
+    clip = tmp_path / "films/belt.mp4"
+    write_video([(Image.new("RGB", (100, 100)), number / 5) for number in range(12)], clip, Fraction(5))
+    with Workspace(clip) as workspace:
+        assert list(workspace.photos.paths) == ["belt-000000.jpg", "belt-000005.jpg", "belt-000010.jpg"]
+        draw(workspace, "belt-000005.jpg", "nut", [BOX])
+    with Workspace(clip) as workspace:
+        assert boxes_of(workspace, "belt-000005.jpg") == [("nut", BOX)]
+    assert list(clip.parent.iterdir()) == [clip]
 
 
 def test_a_store_that_is_open_newer_or_damaged_is_left_alone(tmp_path):
@@ -278,7 +295,7 @@ def test_a_store_that_is_open_newer_or_damaged_is_left_alone(tmp_path):
     with Workspace(tmp_path) as workspace, pytest.raises(growdet.GrowdetError, match="already open"):
         Workspace(tmp_path)
     with closing(sqlite3.connect(workspace.store.path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(growdet.GrowdetError, match="upgrade"):
         Workspace(tmp_path)
     put(workspace.store.path, "no database" * 99)

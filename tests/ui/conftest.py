@@ -1,7 +1,10 @@
+import shutil
 import socket
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
+from ui.hands import PATIENCE
 from ui.workbench import photos
 
 from growdet.api.workspace import Workspace
@@ -29,3 +32,38 @@ def serve(folder, truth):
             return workspace, stack.enter_context(running(workspace, listener, host))
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not program:
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def tab(browser):
+    """Open an address in a new tab. No tab may throw, raise an alert, or ask another server for anything."""
+    context, faults = browser.new_context(viewport={"width": 1280, "height": 760}), []
+    context.set_default_timeout(PATIENCE)
+
+    def answer(dialog):
+        if dialog.type != "beforeunload":
+            faults.append(dialog.message)
+        dialog.accept()
+
+    def open_tab(address):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", answer)
+        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.goto(address)
+        expect(page.locator("#photo")).to_be_visible()
+        return page
+
+    yield open_tab
+    context.close()
+    assert not faults

@@ -1,7 +1,6 @@
 """The page, in a real browser."""
 
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,71 +11,13 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 from label_files import put
-from playwright.sync_api import expect, sync_playwright
-from ui.workbench import SIZE, fingerprint
+from playwright.sync_api import expect
+from ui.hands import PATIENCE, drag, name_it, press, saved
+from ui.workbench import fingerprint
 
 import growdet
 from growdet.data.reading import read_dataset
 from growdet.structures import box_iou
-
-PATIENCE = 120_000  # milliseconds; only a failing test waits for so long
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not program:
-        pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def tab(browser):
-    """Open an address in a new tab. No tab may throw, raise an alert, or ask another server for anything."""
-    context, faults = browser.new_context(viewport={"width": 1280, "height": 760}), []
-    context.set_default_timeout(PATIENCE)
-
-    def open_tab(address):
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
-        page.goto(address)
-        expect(page.locator("#photo")).to_be_visible()
-        return page
-
-    yield open_tab
-    context.close()
-    assert not faults
-
-
-def drag(page, x1, y1, x2, y2):
-    """In pixels of the photo."""
-    canvas = page.locator("#canvas").bounding_box()
-    scale = canvas["width"] / SIZE[0]
-    page.mouse.move(canvas["x"] + x1 * scale, canvas["y"] + y1 * scale)
-    page.mouse.down()
-    page.mouse.move(canvas["x"] + x2 * scale, canvas["y"] + y2 * scale, steps=2)
-    page.mouse.up()
-
-
-def name_it(page, name):
-    page.locator("#picker-name").fill(name)
-    page.keyboard.press("Enter")
-    expect(page.locator(".box.selected .name")).to_have_text(name)
-    expect(page.locator("#picker")).to_be_hidden()
-
-
-def saved(page):
-    expect(page.locator("#saved")).to_have_text("Saved")
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    saved(page)
 
 
 def download(page, what, folder):
@@ -123,17 +64,24 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     press(page, "m")
     expect(page.locator("#order-note")).to_contain_text("“gear” is found in")
 
+    page.locator("#confidence").fill("0.95")
+    expect(page.locator("#order-note")).to_contain_text("in 0 photos")
+    page.locator("#confidence").fill("0.2")
+
+    page.set_viewport_size({"width": 960, "height": 600})
     press(page, "t", "Enter")
+    expect(page.locator("#training-bar")).to_be_in_viewport()
     expect(page.locator("#training-left")).to_contain_text("left")
     page.locator("#cancel-train").click()
     expect(page.locator("#training-stage")).to_have_text("Training cancelled")
     page.locator("#open-train").click()
     page.locator("#minutes :checked").evaluate("choice => choice.value = 0.1")
     page.locator("#start-train").click()
-    expect(page.locator("#training-outcome")).to_have_text("Trained on 1 done and 4 unlabelled photos.")
+    expect(page.locator("#training-outcome")).to_have_text("Trained on 1 done photo.")
 
     press(page, "s")
     model = growdet.load(download(page, "model", tmp_path))
+    assert model.card.threshold == 0.2
     assert model.classes == ["gear"] and "train" in [step["verb"] for step in model.card.lineage]
     assert growdet.load(download(page, "onnx", tmp_path)).classes == ["gear"]
     assert "<html" in download(page, "report", tmp_path).read_text()
@@ -141,6 +89,10 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     assert "annotations.json" in zipfile.ZipFile(labels).namelist()
     (sample,) = read_dataset(labels).samples
     np.testing.assert_allclose(sample.boxes.xyxy, [accepted.box], atol=0.01)
+    page.keyboard.press("Escape")
+    page.locator("#models summary").click()
+    page.get_by_role("button", name="Put back").click()
+    expect(page.locator("#models li", has_text="In use")).to_contain_text("base")
     assert fingerprint(folder) == before
 
 
@@ -157,6 +109,9 @@ def test_boxes_are_edited_by_pointer_and_by_keys(serve, tab):
     assert boxes() == [[0, 40, 30, 100, 90]]
     drag(page, 70, 60, 80, 80)
     assert boxes() == [[0, 50, 50, 110, 110]]
+    drag(page, 56, 56, 70, 70)  # inside the selected box
+    assert boxes() == [[0, 50, 50, 110, 110], [0, 56, 56, 70, 70]]
+    press(page, "Delete", "ArrowDown")
     drag(page, 110, 110, 150, 130)
     assert boxes() == [[0, 50, 50, 150, 130]]
     press(page, "r")
@@ -166,7 +121,7 @@ def test_boxes_are_edited_by_pointer_and_by_keys(serve, tab):
     assert boxes() == []
     press(page, "Control+z")
     assert boxes() == [[0, 50, 50, 150, 130]]
-    press(page, *["Control+z"] * 4, "Control+Shift+z")
+    press(page, *["Control+z"] * 6, "Control+Shift+z")
     assert boxes() == [[0, 50, 50, 110, 110]]
 
     press(page, "Escape", "ArrowDown", "Shift+ArrowRight", "Alt+Shift+ArrowDown")

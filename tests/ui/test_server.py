@@ -7,6 +7,9 @@ import httpx
 import pytest
 from label_files import image, put
 
+ADD = {"type": "add", "id": "add", "name": "a"}
+DONE = {"type": "edit", "id": "done", "photo": "0.jpg", "done": True}
+
 
 def client_of(address):
     return httpx.Client(base_url=f"http://127.0.0.1:{urlsplit(address).port}", trust_env=False, timeout=120)
@@ -32,7 +35,7 @@ def test_a_foreign_host_or_origin_is_refused(client):
     ]
     for headers in foreign:
         assert client.get("/api/picture?photo=0.jpg", headers=headers).status_code == 403, headers
-        assert client.post("/api/classes", json={"name": "a"}, headers=headers).status_code == 403, headers
+        assert client.post("/api/change", json=ADD, headers=headers).status_code == 403, headers
     assert client.get("/", headers=foreign[0]).status_code == 403
     assert client.post("/api/state", json={}, headers={"Origin": own}).json()["classes"] == []
     page = client.get(
@@ -53,7 +56,7 @@ def test_nothing_outside_the_folder_is_given_out(serve, folder, tmp_path):
     with client_of(address) as client:
         for name in names:
             assert client.get("/api/picture", params={"photo": name}).status_code == 400, name
-            assert client.post("/api/edit", json={"photo": name, "done": True}).status_code == 400, name
+            assert client.post("/api/change", json=DONE | {"photo": name}).status_code == 400, name
         for path in "/%2e%2e/app.py", "/api/downloads/%2e%2e", "/0.jpg", "/.growdet/edits.sqlite":
             assert client.get(path).status_code == 404, path
         card = client.post("/api/state", json={"photos": ["link.jpg"]}).json()["cards"]["link.jpg"]
@@ -67,7 +70,7 @@ def test_beyond_loopback_every_request_needs_the_token(serve):
     with client_of(address) as client:
         for path in "/", "/?token=wrong", "/?token=é", "/main.js", "/api/folder", "/api/picture?photo=0.jpg":
             assert client.get(path).status_code == 401, path
-        assert client.post("/api/classes", json={"name": "a"}).status_code == 401
+        assert client.post("/api/change", json=ADD).status_code == 401
         entry = client.get(f"/?{urlsplit(address).query}")
         assert entry.headers["location"] == "/" and "HttpOnly" in entry.headers["set-cookie"]
         assert len(client.get("/api/folder").json()["photos"]) == 5
@@ -75,18 +78,34 @@ def test_beyond_loopback_every_request_needs_the_token(serve):
 
 
 def test_a_tab_of_another_folder_changes_nothing(client):
-    edit, key = {"photo": "0.jpg", "done": True}, client.get("/api/folder").json()["key"]
-    assert client.post("/api/edit", json=edit, headers={"Growdet-Folder": "another"}).status_code == 409
-    assert client.post("/api/edit", json=edit, headers={"Growdet-Folder": key}).json()["revision"] == 1
+    key = client.get("/api/folder").json()["key"]
+    assert client.post("/api/change", json=DONE, headers={"Growdet-Folder": "another"}).status_code == 409
+    assert client.post("/api/change", json=DONE, headers={"Growdet-Folder": key}).json()["records"]["0.jpg"][
+        "done"
+    ]
+
+
+def test_a_change_that_is_sent_again_does_nothing_more(client):
+    def send(change):
+        return client.post("/api/change", json=change).raise_for_status().json()
+
+    send(DONE)
+    send(DONE | {"id": "open", "done": False})
+    assert send(DONE)["records"]["0.jpg"] == {"marks": [], "done": False, "revision": 2}
+    send(ADD)
+    send({"type": "rename", "id": "rename", "label": ADD["id"], "name": "b"})
+    assert [each["name"] for each in send(ADD)["classes"]] == ["b"]
 
 
 def test_a_bad_request_gets_a_reason(client):
     mark = {"id": "m", "label": 5, "box": [1, 1, 9, 9]}
     requests = [
-        ("edit", {"photo": "0.jpg", "put": [mark]}, "forgotten"),
-        ("edit", {"photo": "0.jpg", "put": [mark | {"box": [1, 1, 9, 1e30]}]}, "less than"),
-        ("classes", {"name": ""}, "one line"),
-        ("classes/3/rename", {"name": "a"}, "forgotten"),
+        ("change", DONE | {"put": [mark]}, "no such class"),
+        ("change", DONE | {"put": [mark | {"label": "never made"}]}, "not saved"),
+        ("change", DONE | {"put": [mark | {"box": [1, 1, 9, 1e30]}]}, "less than"),
+        ("change", ADD | {"name": ""}, "one line"),
+        ("change", ADD | {"type": "rename", "label": 3}, "no such class"),
+        ("model", {"run": "runs/9"}, "no longer kept"),
         ("train", {"minutes": -1}, "more than 0"),
         ("downloads", {"what": "model"}, "still loading"),
         ("downloads", {"what": "labels"}, "no labels yet"),

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -14,30 +14,15 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
-from growdet.api.workspace import Edit, Mark, Workspace
+from growdet.api.workspace import Workspace
 from growdet.errors import GrowdetError
 from growdet.ui import views
+from growdet.ui.changes import Change, Edge, apply_once
 from growdet.ui.downloads import Downloads, Order
 from growdet.workspace.photos import name_of
 
 STATIC = Path(__file__).with_name("static")
 LARGEST_SIDE = 4096
-Edge = Annotated[float, Field(ge=-1e6, le=1e6)]
-
-
-class MarkSent(BaseModel):
-    id: str = Field(min_length=1, max_length=64)
-    label: int
-    box: tuple[Edge, Edge, Edge, Edge]
-    state: Literal["confirmed", "rejected", "draft"] = "confirmed"
-    kind: int = Field(0, ge=0, le=2)
-
-
-class EditSent(BaseModel):
-    photo: str
-    put: list[MarkSent] = Field([], max_length=10_000)
-    remove: list[str] = []
-    done: bool | None = None
 
 
 class Looking(BaseModel):
@@ -67,7 +52,6 @@ def build_app(workspace: Workspace) -> FastAPI:
     app = FastAPI(openapi_url=None, lifespan=lifespan, dependencies=[Depends(same_folder)])
     _explain_errors(app)
     _add_photo_routes(app, workspace)
-    _add_class_routes(app, workspace)
     _add_model_routes(app, workspace, downloads)
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry often has this wrong
     app.mount("/", StaticFiles(directory=STATIC, html=True))
@@ -97,20 +81,21 @@ def _add_photo_routes(app: FastAPI, workspace: Workspace) -> None:
 
     @app.post("/api/state")
     def state(looking: Looking) -> Response:
+        workspace.scan_if_due()
         workspace.watch(looking.photos)
         return JSONResponse(views.state(workspace, looking.photos, looking.since))
 
-    @app.post("/api/edit")
-    def edit(sent: EditSent) -> Response:
-        edit = Edit([Mark(**vars(mark)) for mark in sent.put], sent.remove, sent.done)
-        return JSONResponse(views.record(workspace.labels.edit(sent.photo, edit)))
+    @app.post("/api/change")
+    def change(change: Annotated[Change, Body()]) -> Response:
+        return JSONResponse(views.effect(workspace, apply_once(change, workspace.labels)))
 
     @app.get("/api/picture")
     def picture(wanted: Annotated[PictureWanted, Query()], request: Request) -> Response:
-        tag = {"ETag": f'"{workspace.photos.stamp(wanted.photo)}"'}
+        photos, levels = workspace.photos, workspace.levels
+        tag = {"ETag": f'"{photos.stamp(wanted.photo)}-{views.levels_key(levels)}"'}
         if request.headers.get("if-none-match") == tag["ETag"]:
             return Response(None, 304, tag)
-        return Response(workspace.photos.jpeg(wanted.photo, wanted.side, wanted.box), 200, tag, "image/jpeg")
+        return Response(photos.jpeg(wanted.photo, wanted.side, wanted.box, levels), 200, tag, "image/jpeg")
 
     @app.get("/api/next")
     def what_next() -> list[str]:
@@ -121,35 +106,23 @@ def _add_photo_routes(app: FastAPI, workspace: Workspace) -> None:
         return workspace.matches(label, conf)
 
 
-def _add_class_routes(app: FastAPI, workspace: Workspace) -> None:
-    labels = workspace.labels
-
-    @app.post("/api/classes")
-    def add(name: Annotated[str, Body(embed=True)]) -> views.Json:
-        return {"id": labels.add_class(name), "classes": views.classes(workspace)}
-
-    @app.post("/api/classes/{label}/rename")
-    def rename(label: int, name: Annotated[str, Body(embed=True)]) -> None:
-        labels.rename_class(label, name)
-
-    @app.post("/api/classes/{label}/forget")
-    def forget(label: int) -> None:
-        labels.forget_class(label)
-
-    @app.post("/api/classes/{label}/restore")
-    def restore(label: int) -> None:
-        labels.restore_class(label)
-
-
 def _add_model_routes(app: FastAPI, workspace: Workspace, downloads: Downloads) -> None:
+    @app.get("/api/train")
+    def training_plan() -> views.Json:
+        return views.training_plan(workspace)
+
     @app.post("/api/train")
     def train(minutes: Annotated[float, Body(embed=True)]) -> None:
         workspace.train(minutes)
 
     @app.post("/api/train/cancel")
     def cancel() -> None:
-        if workspace.training:
-            workspace.training.cancel()
+        if workspace.training and not workspace.training.cancel():
+            raise GrowdetError("the training had already ended: the model before it is under Models")
+
+    @app.post("/api/model")
+    def use_model(run: Annotated[str, Body(embed=True)]) -> None:
+        workspace.use_model(run)
 
     @app.post("/api/downloads")
     def prepare(order: Order) -> views.Json:

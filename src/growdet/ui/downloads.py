@@ -12,7 +12,7 @@ import growdet
 from growdet.api.workspace import Workspace
 from growdet.data.writing import DatasetFormat
 from growdet.errors import GrowdetError
-from growdet.workspace.folder import Scope
+from growdet.workspace.saving import Scope
 
 
 class Order(BaseModel):
@@ -39,9 +39,9 @@ class Downloads:
     def _make(self, order: Order, folder: Path) -> Path:
         workspace = self.workspace
         if order.what == "model":
-            workspace.model().save(path := folder / "model.safetensors")
+            workspace.model(order.conf).save(path := folder / "model.safetensors")
         elif order.what == "onnx":
-            growdet.export(workspace.model(), format="onnx", out=(path := folder / "model.onnx"))
+            growdet.export(workspace.model(order.conf), format="onnx", out=(path := folder / "model.onnx"))
         elif order.what == "labels":
             data = folder / f"labels-{order.format}"
             workspace.save_labels(data, order.format, order.scope, order.conf)

@@ -1,32 +1,56 @@
 """The workspace as the page's JSON."""
 
+import re
+import zlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from growdet.api.workspace import Record, Workspace
 from growdet.data.drawing import class_colour
+from growdet.data.images import Levels
 from growdet.errors import DataError
+from growdet.models.locating import MODEL_FILE
+from growdet.workspace.effects import Effect
 from growdet.workspace.photos import name_of
+from growdet.workspace.training import minutes_for_pool
 
 Json = dict[str, Any]
 EXAMPLES = 5  # shown for each class
+LOST = "The server stopped before it ended, so the model has not changed."
 
 
 def folder(workspace: Workspace) -> Json:
+    labels, names = workspace.labels, list(workspace.photos.paths)
     return {
-        "name": name_of(workspace.photos.folder.name),
+        "name": workspace.photos.title,
         "key": workspace.photos.key,
-        "photos": list(workspace.photos.paths),
-        "faults": [name_of(fault) for fault in workspace.faults[:1]],
+        "photos": names,
+        "roles": {name: role for name in names if (role := labels.splits.role(name)) != "train"},
+        "flaws": {name: name_of(fault) for name, fault in labels.flaws.items()},
+        "faults": {"count": len(workspace.faults), "first": name_of("".join(workspace.faults[:1]))},
+        "format": workspace.own_format,
     }
 
 
 def record(record: Record) -> Json:
+    """With the marks of forgotten classes, which the page shows again as soon as it restores one."""
     return {
         "marks": [mark._asdict() for mark in record.marks],
         "done": record.done,
         "revision": record.revision,
     }
+
+
+def effect(workspace: Workspace, effect: Effect) -> Json:
+    """What the page must know after a change."""
+    records = {effect.photo: record(workspace.labels.stored(effect.photo))} if effect.photo else {}
+    return {"records": records, "classes": classes(workspace), "label": effect.label, "note": effect.note}
+
+
+def levels_key(levels: Levels | None) -> str:
+    """It changes when deep photos must be drawn again."""
+    return format(zlib.crc32(repr(levels).encode()), "x") if levels else ""
 
 
 def classes(workspace: Workspace) -> list[Json]:
@@ -35,26 +59,28 @@ def classes(workspace: Workspace) -> list[Json]:
         {
             "id": each.id,
             "name": each.name,
+            "forgotten": each.forgotten,
             "colour": class_colour(each.id),
             "count": labels.count(each.id),
             "examples": [
                 {"photo": name, "box": mark.box} for name, mark in labels.examples(each.id, EXAMPLES)
             ],
         }
-        for each in labels.classes()
+        for each in labels.classes(even_forgotten=True)
     ]
 
 
 def _cards(workspace: Workspace, names: Sequence[str]) -> Json:
     suggestions, cards = workspace.suggestions(names), {}
     for name in names:
-        card = cards[name] = record(workspace.labels.record(name))
+        card = cards[name] = record(workspace.labels.stored(name))
         try:
             sample = workspace.photos.sample(name)
         except DataError as error:
             card["fault"] = str(error)
             continue
         card |= {"width": sample.width, "height": sample.height, "suggestions": None}
+        card["levels"] = levels_key(workspace.levels) if sample.deep else ""
         if (found := suggestions.get(name)) is not None:
             boxes, scores = found.xyxy.astype(float).round(2), found.scores.astype(float).round(3)
             rows = zip(found.labels.tolist(), boxes.tolist(), scores.tolist(), strict=True)
@@ -62,11 +88,42 @@ def _cards(workspace: Workspace, names: Sequence[str]) -> Json:
     return cards
 
 
+def _for_page(message: str) -> str:
+    """Messages end in a remedy for the command line, which the page has no way to follow."""
+    message = re.sub(r"--minutes ([\d.]+)", r"\1 minutes", message)
+    return name_of(re.sub(r"[:;] [^:;]*(?<![\w-])--[a-z][^:;]*$", "", message))
+
+
 def _training(workspace: Workspace) -> Json | None:
     if not (job := workspace.training):
-        return None
-    facts = {"state": job.state, "cancelling": job.stop.is_set(), "outcome": name_of(job.outcome)}
-    return facts | vars(job.progress) | {"notes": list(map(name_of, job.notes))}
+        return {"state": "lost", "outcome": LOST, "notes": []} if workspace.history.lost_training else None
+    return {
+        "state": job.state,
+        "cancelling": job.stop.is_set(),
+        "stage": job.progress.stage,
+        "seconds": job.seconds,
+        "seconds_left": job.seconds_left,
+        "outcome": _for_page(job.outcome),
+        "notes": list(map(_for_page, job.notes)),
+    }
+
+
+def training_plan(workspace: Workspace) -> Json:
+    """How many photos a training would learn from, could take as a pool, and would keep out."""
+    records = [workspace.labels.stored(name) for name in workspace.photos.paths]
+    own = [record.done for record in records if record.role == "train"]
+    counts = {"done": sum(own), "others": len(own) - sum(own), "held_out": len(records) - len(own)}
+    return counts | {"pool_minutes": minutes_for_pool(sum(own))}
+
+
+def _models(workspace: Workspace) -> list[Json]:
+    """Newest first, down to the one that training starts from."""
+    start = Path(workspace.origin.start)
+    name = name_of(start.parent.name if start.name == MODEL_FILE else start.name)
+    trained = [
+        {"run": each.run, "made": each.made, "photos": len(each.photos)} for each in workspace.history.models
+    ]
+    return [*reversed(trained), {"run": "", "name": name}]
 
 
 def state(workspace: Workspace, names: Sequence[str], since: int) -> Json:
@@ -80,6 +137,9 @@ def state(workspace: Workspace, names: Sequence[str], since: int) -> Json:
         "classes": classes(workspace),
         "ready": workspace.ready,
         "confidence": workspace.confidence,
+        "photos": len(workspace.photos.paths),
+        "model": workspace.origin.run,
+        "models": _models(workspace),
         "trained": workspace.report is not None,
         "training": _training(workspace),
     }

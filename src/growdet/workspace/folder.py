@@ -1,39 +1,41 @@
 """A folder being labelled. It opens without PyTorch, so photos can be shown and edited while the model loads."""
 
-import itertools
-import os
-import shutil
+import math
 import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from growdet.data.dataset import Dataset, Sample
-from growdet.data.formats.source import WHOLE
-from growdet.data.writing import DatasetFormat, write_dataset
-from growdet.errors import DataError, GrowdetError, ModelError
+from growdet.data.images import Levels
+from growdet.data.writing import DatasetFormat
+from growdet.errors import GrowdetError, ModelError
 from growdet.files import PathLike
+from growdet.inference.stored import open_model
 from growdet.models.locating import locate
 from growdet.progress import SILENT, Watcher
-from growdet.structures import Boxes, Target
-from growdet.workspace.existing import read_existing
+from growdet.structures import Boxes
+from growdet.workspace.existing import Existing, read_existing
+from growdet.workspace.history import History
 from growdet.workspace.job import Job
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import as_boxes, unanswered
 from growdet.workspace.origin import CONFIDENCE, Origin
 from growdet.workspace.photos import Photos
+from growdet.workspace.saving import Scope, save_labels
 from growdet.workspace.store import Store
+from growdet.workspace.training import TrainingSet
 
 if TYPE_CHECKING:
     from growdet.workspace.assistant import Assistant
 
-Scope = Literal["done", "boxed", "all"]
 RANKED = 100  # photos that `what_next` puts in order
+SCAN_SECONDS, SCAN_SHARE = (
+    2.0,
+    0.02,
+)  # the least time between looks for new photos, and the most spent on them
 
 
 class LabelledFolder(ABC):
@@ -51,17 +53,24 @@ class LabelledFolder(ABC):
         self.photos = Photos(folder)
         given = None if model is None else "base" if model == "base" else str(locate(model).resolve())
         existing = read_existing(self.photos.folder)
-        self.faults = existing.faults  # in the folder's own label files
+        self._describe(existing)
         if self.faults:
             watcher.warn(f"some labels were not loaded: {self.faults[0]}; growdet check lists every problem")
         self.store = Store(self.photos.folder, self.photos.key)
         self.labels = Labels(self.photos, self.store, existing)
-        self.origin = Origin.of(self.store, given)
+        self.history = History(self.store)
+        self.origin = self.history.in_use(given)
         self.training: Job | None = None
         self.device_options = device, precision
         self._assistant: Assistant | None = None
-        self._starting = threading.Lock()
+        self._changing_model, self._scanning = threading.Lock(), threading.Lock()
         self._watched: Sequence[str] = ()
+        self._added: list[str] = []  # photos that came after the assistant was made
+        self._next_scan, self._closing = time.monotonic() + SCAN_SECONDS, False
+
+    def _describe(self, existing: Existing) -> None:
+        self.faults = existing.faults  # in the folder's own label files
+        self.own_format = existing.own_format
 
     def __enter__(self) -> Self:
         return self
@@ -70,6 +79,7 @@ class LabelledFolder(ABC):
         self.close()
 
     def close(self) -> None:
+        self._closing = True
         if self.training:
             self.training.cancel()
             self.training.wait()
@@ -78,19 +88,55 @@ class LabelledFolder(ABC):
         with self.labels.lock:
             self.store.close()
 
+    def _reread(self) -> Existing:
+        existing = read_existing(self.photos.folder)
+        self.labels.load(existing)
+        self._describe(existing)
+        return existing
+
+    def scan(self) -> list[str]:
+        """Take in the photos that have been added to the folder, with their labels. Returns their names."""
+        with self._scanning:
+            started = time.monotonic()
+            self._next_scan = math.inf
+            try:
+                added = self.photos.scan()
+            finally:
+                self._next_scan = started + max(SCAN_SECONDS, (time.monotonic() - started) / SCAN_SHARE)
+            if added:
+                self._reread()
+                self._added = [*self._added, *added]
+                self.watch(self._watched)
+            return added
+
+    def scan_if_due(self) -> None:
+        if time.monotonic() >= self._next_scan:
+            self.scan()
+
     def load_model(self) -> None:
         """Start looking at the photos in the background. Until then nothing is suggested."""
-        self._take(self.origin)
+        self._take(self.origin, self._assistant_for(self.origin))
 
-    def _take(self, origin: Origin) -> None:
+    def _assistant_for(self, origin: Origin) -> Assistant:
         from growdet.workspace.assistant import Assistant
 
-        assistant = Assistant(self.labels, origin, *self.device_options)
+        return Assistant(self.labels, origin, *self.device_options)
+
+    def _take(self, origin: Origin, assistant: Assistant) -> None:
         if self._assistant:
             self._assistant.close()
         self.origin, self._assistant = origin, assistant
-        assistant.watch(self._watched)
+        self.watch(self._watched)
         assistant.begin()
+
+    def use_model(self, run: str | None) -> None:
+        """Put back one of `history.models`, by its `run`. None is the model that training starts from."""
+        with self._changing_model:
+            self._refuse_while_training()
+            origin = self.history.find(run) if run else Origin(self.origin.start, self.origin.start)
+            assistant = self._assistant_for(origin)
+            self.history.use(origin)
+            self._take(origin, assistant)
 
     @property
     def assistant(self) -> Assistant:
@@ -110,6 +156,11 @@ class LabelledFolder(ABC):
         return self.assistant.start.card.threshold if taught else CONFIDENCE
 
     @property
+    def levels(self) -> Levels | None:
+        """How the model brings photos of more than 8 bits to 8."""
+        return self._assistant.start.card.input.levels if self._assistant else None
+
+    @property
     def report(self) -> Path | None:
         """Of the training that made the model in use."""
         return Path(self.origin.model, "report.html") if self.origin.classes else None
@@ -118,7 +169,8 @@ class LabelledFolder(ABC):
         """Look at these photos before the others. The first is the one being edited."""
         self._watched = [name for name in names if name in self.photos.paths]
         if self._assistant:
-            self._assistant.watch(self._watched)
+            unseen = [name for name in self._added if name not in self._assistant.seen]
+            self._assistant.watch([*self._watched, *unseen])
 
     def wait(self, names: Sequence[str] | None = None) -> None:
         """Return when these photos, or all, are ready."""
@@ -144,122 +196,91 @@ class LabelledFolder(ABC):
         """Of the photos that are ready and not done, those whose labels would help the most, best first."""
         return self.assistant.most_useful(self._open_photos(), count)
 
+    def _guesses(self, names: Sequence[str], conf: float) -> dict[str, Boxes]:
+        """The dashed boxes of each photo: those of a model-labelled set, and the suggestions from `conf` up."""
+        suggested, guesses = self.suggestions(names), {}
+        for name in names:
+            record, found = self.labels.record(name), suggested.get(name, Boxes.of())
+            drafts = as_boxes([] if record.done else record.having("draft"))
+            guesses[name] = Boxes.join([drafts, found[found.scores >= conf]])
+        return guesses
+
     def matches(self, label: int | None, conf: float) -> list[str]:
         """The photos with a suggestion of this class, or of any, surest first."""
         best = {
             name: (boxes if label is None else boxes[boxes.labels == label]).scores.max(initial=-1)
-            for name, boxes in self.suggestions(self._open_photos()).items()
+            for name, boxes in self._guesses(self._open_photos(), conf).items()
         }
-        return sorted((name for name in best if best[name] >= conf), key=lambda name: -best[name])
-
-    @abstractmethod
-    def run_training(self, data: PathLike, **options: Any) -> None:
-        """The verb `train`."""
-
-    def _readable(self, names: Sequence[str]) -> dict[str, Sample]:
-        samples = {}
-        for name in names:
-            with suppress(DataError):
-                samples[name] = self.photos.sample(name)
-        return samples
-
-    def _labelled(self, scope: Scope) -> tuple[dict[int, str], dict[str, Sample]]:
-        """The class names by id, and the photos with their confirmed boxes, numbered by those classes."""
-        with self.labels.lock:
-            classes = {each.id: each.name for each in self.labels.classes()}
-            records = {name: self.labels.record(name) for name in self.photos.paths}
-        numbers = {label: number for number, label in enumerate(classes)}
-        names = [
-            name
-            for name, record in records.items()
-            if scope == "all" or record.done or (scope == "boxed" and record.having("confirmed"))
-        ]
-        return classes, {
-            name: replace(sample, target=Target(as_boxes(records[name].having("confirmed"), numbers)))
-            for name, sample in self._readable(names).items()
-        }
+        return sorted((name for name in best if best[name] >= 0), key=lambda name: -best[name])
 
     def save_labels(
         self, out: PathLike, format: DatasetFormat = "coco", scope: Scope = "done", conf: float | None = None
     ) -> None:
-        """Write a data set, with copies of its photos.
+        """Write a data set, with copies of its photos and with the folder's splits.
 
         "done" takes the photos marked done, and "boxed" also those with a confirmed box. "all" takes every
-        photo, adds the suggestions from `conf` up, and is marked as model-labelled.
+        photo, adds the suggestions from `conf` up, and is marked as model-labelled. In `own_format` it is a
+        copy of the whole folder, in which only the edits differ.
         """
-        classes, samples = self._labelled(scope)
-        if not samples or not classes:
-            raise DataError("there are no labels yet: draw the boxes of a photo, and mark it done")
+        existing, guessed = self._reread(), {}
         if scope == "all":
             self.wait()
-            numbers = {label: number for number, label in enumerate(classes)}
-            table = [numbers.get(label, -1) for label in range(max(classes) + 1)]
-            for name, found in self.suggestions(list(samples)).items():
-                record = self.labels.record(name)
-                sure = found[found.scores >= (self.confidence if conf is None else conf)]
-                guessed = Boxes.join([as_boxes([] if record.done else record.having("draft")), sure])
-                boxes = Boxes.join([samples[name].boxes, guessed.relabelled(table)])
-                samples[name] = replace(samples[name], target=Target(boxes))
-        dataset = Dataset(list(classes.values()), list(samples.values()))
-        write_dataset({WHOLE: dataset}, format, Path(out), model_labelled=scope == "all")
+            guessed = self._guesses(self._open_photos(), self.confidence if conf is None else conf)
+        save_labels(self.labels, existing, Path(out), format, scope, guessed)
+
+    @abstractmethod
+    def run_training(self, start: str, **options: Any) -> None:
+        """The verb `train` from `base`, and `learn` from any other model."""
+
+    def _refuse_while_training(self) -> None:
+        if self.training and self.training.state == "running":
+            raise GrowdetError("training is already running")
 
     def train(self, minutes: float = 2.0) -> Job:
-        """Train in the background on the photos marked done, with the others as the unlabelled pool.
+        """Train in the background on the training photos that are marked done.
 
-        When the job has finished, its model makes the suggestions. A cancelled job changes nothing.
+        If the time is enough for a pool to pay, the other training photos are one. When the job has finished,
+        its model makes the suggestions. A cancelled job changes nothing.
         """
         if not 0 < minutes <= 24 * 60:
             raise GrowdetError("training takes more than 0 minutes, and at most a day")
-        assistant = self.assistant
-        with self._starting:
-            if self.training and self.training.state == "running":
-                raise GrowdetError("training is already running")
-            with self.labels.lock:
-                revision, (classes, samples) = self.labels.revision, self._labelled("done")
-            dataset = Dataset(list(classes.values()), list(samples.values()))
-            counts = dataset.box_counts()
-            shown = {label: name for label, name in classes.items() if counts[name]}
-            if not shown:
-                raise DataError("training needs a photo that has a box and is marked done")
-            origin = Origin("", self.origin.start, shown, frozenset(samples), revision)
+        with self._changing_model:
+            self._refuse_while_training()
+            assistant, start = self.assistant, self.origin.start
+            names = [] if start == "base" else open_model(locate(start)).card.classes
+            inherited = dict(zip(self.labels.adopt(names), names, strict=True))
+            training_set = TrainingSet.of(self.labels, start, inherited, minutes)
+            out = self.history.begin()
 
             def work(job: Job) -> str:
                 assistant.rest(True)
                 try:
-                    return self._train(job, dataset.with_classes(list(shown.values())), origin, minutes)
+                    self._train(job, training_set, out)
+                    origin = self.history.finished(training_set.origin, out)
+                    successor = self._assistant_for(origin)
+                    job.commit()
+                    self.history.use(origin)
+                except BaseException:
+                    self.history.abandon(out, lost=self._closing)
+                    raise
                 finally:
                     assistant.rest(False)
+                self._take(origin, successor)
+                return training_set.summary()
 
-            self.training = Job(work)
+            self.training = Job(work, 60 * minutes)
             return self.training
 
-    def _train(self, job: Job, dataset: Dataset, origin: Origin, minutes: float) -> str:
-        started = time.monotonic()  # copying thousands of photos is part of the minutes
-        runs = (f"runs/{number}" for number in itertools.count(1))
-        run = next(run for run in runs if not (self.store.home / run).exists())
-        out = self.store.home / run
-        pool = self._readable([name for name in self.photos.paths if name not in origin.photos])
-        try:
-            with tempfile.TemporaryDirectory(prefix="growdet-") as scratch:
-                data, listing = Path(scratch, "done"), Path(scratch, "pool.txt")
-                write_dataset({WHOLE: dataset}, "coco", data)
-                listing.write_bytes(b"\n".join(os.fsencode(sample.path) for sample in pool.values()))
-                self.run_training(
-                    data,
-                    out=out,
-                    start=None if origin.start == "base" else origin.start,
-                    unlabeled=[listing] if pool else [],
-                    minutes=minutes,
-                    started=started,
-                    device=self.device_options[0],
-                    precision=self.device_options[1],
-                    watcher=job,
-                    stop=job.stop,
-                )
-        except BaseException:
-            shutil.rmtree(out, ignore_errors=True)
-            raise
-        with self.labels.lock:
-            origin.keep(self.store, run)
-        self._take(replace(origin, model=str(out)))
-        return f"Trained on {len(origin.photos)} done and {len(pool)} unlabelled photos."
+    def _train(self, job: Job, training_set: TrainingSet, out: Path) -> None:
+        with tempfile.TemporaryDirectory(prefix="growdet-") as scratch:
+            self.run_training(
+                training_set.origin.start,
+                **training_set.write(self.labels, Path(scratch)),
+                out=out,
+                minutes=job.seconds / 60,
+                started=job.started,  # copying thousands of photos is part of the minutes
+                device=self.device_options[0],
+                precision=self.device_options[1],
+                watcher=job,
+                stop=job.stop,
+            )

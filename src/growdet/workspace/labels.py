@@ -1,23 +1,27 @@
 """The classes and marks of a folder: its own label files, with the stored edits laid over them."""
 
 import math
-import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Literal
 
 from growdet.data.dataset import Sample
+from growdet.data.formats.source import plain_name
 from growdet.data.naming import plain_text
 from growdet.errors import DataError
+from growdet.workspace.effects import Effect, parts_of, record_of
 from growdet.workspace.existing import Existing
-from growdet.workspace.marks import Edit, Mark, Record
-from growdet.workspace.photos import Photos, name_of
-from growdet.workspace.store import Class, Store
+from growdet.workspace.marks import FROM_FILE, Class, Edit, Mark, Record
+from growdet.workspace.photos import Photos
+from growdet.workspace.splits import Splits
+from growdet.workspace.store import Store
 
 LONGEST_NAME = 100  # characters
 UNTOUCHED = Record()
+CHANGED_SINCE = "Another tab has changed that since, and its change stays."
 
 
 def _folded(name: str) -> str:
@@ -25,57 +29,95 @@ def _folded(name: str) -> str:
 
 
 class Labels:
-    """Safe for many threads. Memory changes only after the disk has."""
+    """Safe for many threads. Memory changes only after the disk has.
+
+    A method that changes something takes the `change`'s id, if it has one. Its `Effect` is then stored with
+    it, for `undo`.
+    """
 
     def __init__(self, photos: Photos, store: Store, existing: Existing) -> None:
         self.photos, self.store, self.lock = photos, store, threading.RLock()
         self._classes = store.classes()
         self._records: dict[str, Record] = {}
         self._shown: dict[int, dict[str, list[Mark]]] = defaultdict(dict)  # confirmed, by class and photo
-        edited = store.records()
-        for name, record in (self._from_files(existing) | edited).items():
-            if name in photos.paths:
-                self._hold(name, record)
-        self.revision = max((record.revision for record in edited.values()), default=0)
+        self.revision = 0
+        self.load(existing)
+
+    def load(self, existing: Existing) -> None:
+        """Take the label files as they are now, for the photos that have not been edited."""
+        with self.lock:
+            name = self.photos.name
+            listed = {split: [name(e.image) for e in own] for split, own in existing.entries.items()}
+            self.splits = Splits(self.photos.paths, listed)
+            self.flaws = {name(image): fault for image, fault in existing.flawed.items()}  # by photo
+            self._name_numbers(existing)
+            edited = self.store.records()
+            records = self._from_files(existing) | edited
+            self._records, self._shown = {}, defaultdict(dict)
+            for photo, record in records.items():
+                if photo in self.photos.paths:
+                    self._hold(photo, record)
+            self.revision = max((record.revision for record in edited.values()), default=0)
+
+    def _name_numbers(self, existing: Existing) -> None:
+        """Classes that were bare YOLO ids take the names that the files have been given since."""
+        slots = existing.class_slots if existing.format == "yolo" else []
+        known = {each.first_name for each in self._classes.values()}
+        names = {str(id): name for id, name in enumerate(slots) if name not in known and str(id) not in slots}
+        self._put(
+            [
+                each._replace(first_name=name, name=name if each.name == each.first_name else each.name)
+                for each in self._classes.values()
+                if (name := names.get(each.first_name))
+            ]
+        )
 
     def _from_files(self, existing: Existing) -> dict[str, Record]:
-        """A label file speaks for its whole photo, unless a model wrote it."""
-        records, start = {}, os.path.join(self.photos.folder, "")  # noqa: PTH118
+        """A label file speaks for its whole photo, unless a model wrote it or a part of it is unreadable."""
+        records = {}
+        state: Literal["draft", "confirmed"] = "draft" if existing.by_model else "confirmed"
         for dataset in existing.splits:
             ids = self.adopt(dataset.classes)
             for sample in dataset.samples:
-                boxes = sample.boxes
-                rows = enumerate(
-                    zip(boxes.labels.tolist(), boxes.xyxy.tolist(), boxes.kinds.tolist(), strict=True)
-                )
+                name, boxes = self.photos.name(sample.path), sample.boxes
+                rows = zip(boxes.labels.tolist(), boxes.xyxy.tolist(), boxes.kinds.tolist(), strict=True)
                 marks = tuple(
-                    Mark(
-                        f"file-{row}",
-                        ids[label],
-                        tuple(box),
-                        "draft" if existing.by_model else "confirmed",
-                        kind,
-                    )
-                    for row, (label, box, kind) in rows
+                    Mark(f"{FROM_FILE}{number}", ids[label], tuple(box), state, kind)
+                    for number, (label, box, kind) in enumerate(rows)
                 )
-                records[name_of(str(sample.path).removeprefix(start))] = Record(marks, not existing.by_model)
+                records[name] = Record(marks, not existing.by_model and name not in self.flaws)
         return records
 
-    def adopt(self, names: Iterable[str]) -> list[int]:
-        """The ids of classes as a file spells them, which hold through renaming and forgetting."""
+    def spelt(self) -> dict[str, int]:
+        """The id of the class that a file means by each name. It holds through renaming and forgetting."""
         with self.lock:
             known = {each.name: each.id for each in self.classes()}
-            known |= {each.first_name: each.id for each in reversed(self._classes.values())}
-            names = list(names)
+            for each in reversed(self._classes.values()):
+                known[plain_name(each.first_name)] = known[each.first_name] = each.id
+            return known
+
+    def adopt(self, names: Iterable[str]) -> list[int]:
+        """The ids of classes as a file spells them. Those that are new are made."""
+        with self.lock:
+            names, known = list(names), self.spelt()
             fresh = [name for name in dict.fromkeys(names) if name not in known]
             added = [Class(id, name, name) for id, name in enumerate(fresh, len(self._classes))]
-            self._put_classes(*added)
+            self._put(added)
             known |= {each.name: each.id for each in added}
             return [known[name] for name in names]
 
-    def _put_classes(self, *classes: Class) -> None:
-        self.store.put_classes(*classes)
+    def _put(
+        self,
+        classes: Sequence[Class] = (),
+        records: Mapping[str, Record] = {},
+        change: str | None = None,
+        effect: Effect | None = None,
+    ) -> None:
+        self.store.put(classes, records, {change: effect} if change and effect else {})
         self._classes = self._classes | {each.id: each for each in classes}
+        for name, record in records.items():
+            self._hold(name, record)
+            self.revision = record.revision
 
     def _hold(self, name: str, record: Record) -> None:
         for mark in self._records.pop(name, UNTOUCHED).marks:
@@ -84,12 +126,12 @@ class Labels:
         for mark in record.having("confirmed"):
             self._shown[mark.label].setdefault(name, []).append(mark)
 
-    def classes(self) -> list[Class]:
-        return [each for each in self._classes.values() if not each.forgotten]
+    def classes(self, even_forgotten: bool = False) -> list[Class]:
+        return [each for each in self._classes.values() if even_forgotten or not each.forgotten]
 
-    def _class(self, label: int, even_forgotten: bool = False) -> Class:
-        if label not in self._classes or (self._classes[label].forgotten and not even_forgotten):
-            raise DataError("that class has been forgotten: choose another")
+    def _class(self, label: int) -> Class:
+        if label not in self._classes:
+            raise DataError("there is no such class: choose another")
         return self._classes[label]
 
     def _namesake(self, name: str) -> Class | None:
@@ -99,32 +141,34 @@ class Labels:
         alike = [each for each in self.classes() if _folded(each.name) == _folded(name)]
         return min(alike, key=lambda each: each.name != name, default=None)
 
-    def add_class(self, name: str) -> int:
+    def add_class(self, name: str, change: str | None = None) -> int:
         """The id of the class with this name, which is made if there is none."""
         with self.lock:
             name = name.strip()
-            if twin := self._namesake(name):
-                return twin.id
-            self._put_classes(Class(len(self._classes), name, name))
-            return len(self._classes) - 1
+            made = self._namesake(name) or Class(len(self._classes), name, name)
+            self._put([made], change=change, effect=Effect(label=made.id))
+            return made.id
 
-    def rename_class(self, label: int, name: str) -> None:
+    def rename_class(self, label: int, name: str, change: str | None = None) -> None:
         with self.lock:
-            self._change_class(self._class(label)._replace(name=name.strip()))
+            self._change_class(self._class(label)._replace(name=name.strip()), change)
 
-    def forget_class(self, label: int) -> None:
+    def forget_class(self, label: int, change: str | None = None) -> None:
         """Its boxes leave the page, the model and the labels. `restore_class` brings them back."""
         with self.lock:
-            self._put_classes(self._class(label, even_forgotten=True)._replace(forgotten=True))
+            self._change_class(self._class(label)._replace(forgotten=True), change)
 
-    def restore_class(self, label: int) -> None:
+    def restore_class(self, label: int, change: str | None = None) -> None:
         with self.lock:
-            self._change_class(self._class(label, even_forgotten=True)._replace(forgotten=False))
+            self._change_class(self._class(label)._replace(forgotten=False), change)
 
-    def _change_class(self, changed: Class) -> None:
-        if (twin := self._namesake(changed.name)) and twin.id != changed.id:
+    def _change_class(self, changed: Class, change: str | None, note: str = "") -> None:
+        before = self._classes[changed.id]
+        in_sight = changed != before and not changed.forgotten
+        if in_sight and (twin := self._namesake(changed.name)) and twin.id != changed.id:
             raise DataError(f"there is already a class '{twin.name}'")
-        self._put_classes(changed)
+        effect = Effect.between(parts_of(before), parts_of(changed), label=changed.id, note=note)
+        self._put([changed], change=change, effect=effect)
 
     def count(self, label: int) -> int:
         """Of the confirmed boxes of a class."""
@@ -140,7 +184,7 @@ class Labels:
     def stored(self, name: str) -> Record:
         """With the marks of forgotten classes."""
         with self.lock:
-            return self._records.get(name, UNTOUCHED)
+            return self._records.get(name, UNTOUCHED)._replace(role=self.splits.role(name))
 
     def record(self, name: str) -> Record:
         record = self.stored(name)
@@ -151,15 +195,37 @@ class Labels:
         with self.lock:
             return [name for name, record in self._records.items() if record.revision > after]
 
-    def edit(self, name: str, edit: Edit) -> Record:
+    def edit(self, name: str, edit: Edit, change: str | None = None) -> Record:
+        """A box of a forgotten class is kept out of sight, with the others of that class."""
         sample = self.photos.sample(name)
         with self.lock:
             edit = replace(edit, put=[self._checked(mark, sample) for mark in edit.put])
-            record = edit.applied(self.stored(name), self.revision + 1)
-            self.store.put_record(name, record)
-            self._hold(name, record)
-            self.revision += 1
+            gone = next((each for mark in edit.put if (each := self._classes[mark.label]).forgotten), None)
+            note = f"“{gone.name}” has been forgotten. Restore it to see your new boxes." if gone else ""
+            self._change_record(name, edit.applied(self.stored(name), self.revision + 1), change, note)
             return self.record(name)
+
+    def _change_record(self, name: str, record: Record, change: str | None, note: str) -> None:
+        effect = Effect.between(parts_of(self.stored(name)), parts_of(record), photo=name, note=note)
+        self._put(records={name: record}, change=change, effect=effect)
+
+    def undo(self, earlier: str, change: str) -> None:
+        """Take back what the `earlier` change did, where no other has changed it since. Undo that to redo."""
+        with self.lock:
+            effect = self.store.effect(earlier)
+            if effect and effect.photo:
+                record = self.stored(effect.photo)
+                parts, whole = effect.reverted(parts_of(record))
+                record = record_of(parts, record, self.revision + 1)
+                self._change_record(effect.photo, record, change, "" if whole else CHANGED_SINCE)
+            elif effect and effect.label is not None:
+                now = self._classes[effect.label]
+                parts, whole = effect.reverted(parts_of(now))
+                self._change_class(now._replace(**parts["class"]), change, "" if whole else CHANGED_SINCE)
+            else:
+                self._put(
+                    change=change, effect=Effect(note="That change is not stored, so nothing was undone.")
+                )
 
     def _checked(self, mark: Mark, sample: Sample) -> Mark:
         self._class(mark.label)

@@ -7,10 +7,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from growdet.structures import Boxes, Kind, box_cover, box_iou
+from growdet.workspace.splits import Role
 
 Box = tuple[float, float, float, float]  # pixels of the upright photo
 SAME_PLACE = 0.5  # IoU
 PART_OF = 0.8  # share of a box that lies in another
+FROM_FILE = "file-"  # and then its number, is the id of a box of a label file
+
+
+class Class(NamedTuple):
+    id: int
+    name: str
+    first_name: str  # as label files and the starting model spell it
+    forgotten: bool = False  # its marks are kept, so that it can be brought back
 
 
 class Mark(NamedTuple):
@@ -26,6 +35,7 @@ class Record(NamedTuple):
     marks: tuple[Mark, ...] = ()
     done: bool = False  # every object in the photo has a box
     revision: int = 0  # edits are numbered across the folder; 0 is as the label files have it
+    role: Role = "train"  # only a training photo teaches
 
     def having(self, state: str) -> list[Mark]:
         return [mark for mark in self.marks if mark.state == state]
@@ -38,10 +48,13 @@ class Edit:
     put: Sequence[Mark] = ()  # each is new, or replaces the mark with its id
     remove: Sequence[str] = ()
     done: bool | None = None
+    only: Sequence[str] = Mark._fields  # the fields that a mark which is already there takes from `put`
 
     def applied(self, record: Record, revision: int) -> Record:
         marks = {mark.id: mark for mark in record.marks if mark.id not in self.remove}
-        marks |= {mark.id: mark._replace(revision=revision) for mark in self.put}
+        for mark in self.put:
+            fields = {name: getattr(mark, name) for name in self.only}
+            marks[mark.id] = marks.get(mark.id, mark)._replace(**fields)._replace(revision=revision)
         return Record(tuple(marks.values()), record.done if self.done is None else self.done, revision)
 
 
@@ -65,6 +78,8 @@ def unanswered(found: Boxes, record: Record) -> Boxes:
 
 def teaching(record: Record) -> list[Mark]:
     """The examples and the negatives. A rejected box on a confirmed object of its class was only a poor fit."""
+    if record.role != "train":
+        return []
     confirmed, rejected = record.having("confirmed"), record.having("rejected")
     if confirmed and rejected:
         objects, wrong = as_boxes(confirmed), as_boxes(rejected)

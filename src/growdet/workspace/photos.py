@@ -8,9 +8,13 @@ from pathlib import Path
 
 from growdet.data.cleaning import unreadable
 from growdet.data.dataset import Sample
-from growdet.data.images import IMAGE_SUFFIXES, inspect_image, read_image, walk_files
+from growdet.data.images import IMAGE_SUFFIXES, Levels, content_hash, inspect_image, read_image, walk_files
+from growdet.data.video import VIDEO_SUFFIXES, frames_apart
 from growdet.errors import DataError
-from growdet.files import PathLike
+from growdet.files import PathLike, atomic
+from growdet.workspace.store import user_folder
+
+FRAME_SECONDS = 1.0
 
 
 def name_of(path: str) -> str:
@@ -18,24 +22,46 @@ def name_of(path: str) -> str:
     return os.fsencode(path.replace(os.sep, "/")).decode(errors="backslashreplace")
 
 
+def _frames_of(video: Path) -> Path:
+    """The folder of a video's frames, one a second. It is made the first time, and holds their edits too."""
+    folder = user_folder("frames") / content_hash(video)[:16] / "frames"
+    if not folder.exists():
+        with atomic(folder) as scratch:
+            scratch.mkdir()
+            for frame in frames_apart(video, FRAME_SECONDS):
+                frame.image.save(scratch / f"{video.stem.lstrip('.')}-{frame.number:06}.jpg", quality=95)
+    return folder
+
+
 class Photos:
     def __init__(self, folder: PathLike) -> None:
+        """`folder` may also be a video."""
         self.folder = Path(folder).expanduser().resolve()
+        self.title = name_of(self.folder.name)
+        if self.folder.is_file() and self.folder.suffix.lower() in VIDEO_SUFFIXES:
+            self.folder = _frames_of(self.folder).resolve()
         if not self.folder.is_dir():
-            raise DataError(f"{folder} is not a folder: name one that holds photos")
+            raise DataError(f"{folder} is not a folder or a video: name one that holds photos")
         self.key = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:16]  # tells folders apart
-        start = len(os.path.join(self.folder, ""))  # noqa: PTH118
-        paths = (
-            parent + os.sep + name
-            for parent, names in walk_files(self.folder, IMAGE_SUFFIXES)
-            for name in names
-        )
-        self.paths = {name_of(path[start:]): path for path in paths}
-        if not self.paths:
+        self.paths: dict[str, str] = {}  # by name; it is replaced when photos are added, and never changed
+        if not self.scan():
             raise DataError(f"there is no image in {folder}")
-        self._known: dict[
-            str, tuple[str, Sample | str]
-        ] = {}  # a stamp, and the photo or why it is unreadable
+        # A stamp, and the photo or why it is unreadable.
+        self._known: dict[str, tuple[str, Sample | str]] = {}
+
+    def scan(self) -> list[str]:
+        """Take in the photos that are new in the folder, and return their names. None is ever dropped."""
+        walk = walk_files(self.folder, IMAGE_SUFFIXES)
+        found = {
+            self.name(path): path for parent, names in walk for path in (parent + os.sep + n for n in names)
+        }
+        if added := [name for name in found if name not in self.paths]:
+            self.paths = found | self.paths
+        return added
+
+    def name(self, path: PathLike) -> str:
+        """What a photo at this path is called."""
+        return name_of(os.fspath(path).removeprefix(os.path.join(self.folder, "")))  # noqa: PTH118
 
     def path(self, name: str) -> Path:
         if name not in self.paths:
@@ -73,7 +99,9 @@ class Photos:
         self._known[name] = self.stamp(name), reason
         return DataError(reason)
 
-    def jpeg(self, name: str, side: int, box: Sequence[float] | None = None) -> bytes:
+    def jpeg(
+        self, name: str, side: int, box: Sequence[float] | None = None, levels: Levels | None = None
+    ) -> bytes:
         """The upright photo, or a square around `box`, with no side over `side`. Any browser can show it."""
         sample = self.sample(name)
         window = (0.0, 0.0, float(sample.width), float(sample.height))
@@ -89,7 +117,9 @@ class Photos:
         scale = min(1.0, side / max(window[2] - window[0], window[3] - window[1]))
         try:
             image = read_image(
-                sample.path, at_least=(round(sample.width * scale), round(sample.height * scale))
+                sample.path,
+                at_least=(round(sample.width * scale), round(sample.height * scale)),
+                levels=levels,
             )
         except DataError as error:
             raise self.condemn(name, error) from error

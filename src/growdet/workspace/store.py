@@ -4,35 +4,36 @@ import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from growdet.errors import GrowdetError
 from growdet.files import atomic
-from growdet.workspace.marks import Mark, Record
+from growdet.workspace.effects import Effect
+from growdet.workspace.marks import Class, Mark, Record
 
-FORMAT_VERSION = 1
 HOME, DATABASE = ".growdet", "edits.sqlite"
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT, first_name TEXT, forgotten INTEGER);
-CREATE TABLE photos (name TEXT PRIMARY KEY, marks TEXT, done INTEGER, revision INTEGER);
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+REMEMBERED_CHANGES = 20_000  # an older one can no longer be undone
+_MIGRATIONS = [  # each leads to the next format version, from 0
+    """
+    CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT, first_name TEXT, forgotten INTEGER);
+    CREATE TABLE photos (name TEXT PRIMARY KEY, marks TEXT, done INTEGER, revision INTEGER);
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
+    """,
+    "CREATE TABLE changes (number INTEGER PRIMARY KEY, id TEXT UNIQUE, effect TEXT);",
+]
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
-class Class(NamedTuple):
-    id: int
-    name: str
-    first_name: str  # as label files and the starting model spell it
-    forgotten: bool = False  # its marks are kept, so that it can be brought back
+def user_folder(name: str) -> Path:
+    """For what cannot be made again, and cannot lie with the photos. GROWDET_DATA moves it."""
+    return Path(os.environ.get("GROWDET_DATA") or user_data_path("growdet")) / name
 
 
 def _writable(folder: Path) -> bool:
@@ -42,7 +43,7 @@ def _writable(folder: Path) -> bool:
 def home_of(folder: Path, key: str) -> Path:
     """Inside the folder, so that edits move with the photos. A read-only folder's are kept with the user."""
     inside = folder / HOME
-    apart = Path(os.environ.get("GROWDET_DATA") or user_data_path("growdet")) / "edits" / key
+    apart = user_folder("edits") / key
     if apart.exists():
         return apart
     if _writable(inside if inside.exists() else folder):
@@ -56,12 +57,13 @@ def home_of(folder: Path, key: str) -> Path:
 
 
 class Store:
-    """For one thread at a time."""
+    """Safe for many threads."""
 
     def __init__(self, folder: Path, key: str) -> None:
         self.home = home_of(folder, key)
         self.home.mkdir(parents=True, exist_ok=True)
         self.path = self.home / DATABASE
+        self._lock = threading.Lock()
         self._claim = FileLock(self.home / "lock", thread_local=False)
         try:
             self._claim.acquire(blocking=False)
@@ -78,8 +80,10 @@ class Store:
             self._database = sqlite3.connect(self.path, check_same_thread=False)
             self._database.execute("PRAGMA synchronous = EXTRA")
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
-            if not version:
-                self._database.executescript(_SCHEMA)
+            if steps := "".join(_MIGRATIONS[version:]):
+                self._database.executescript(
+                    f"BEGIN; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+                )
         except sqlite3.Error as error:
             raise GrowdetError(f"cannot open {self.path}: {error}; move it away to start again") from error
         if version > FORMAT_VERSION:
@@ -91,7 +95,7 @@ class Store:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._database:
+            with self._lock, self._database:
                 yield self._database
         except sqlite3.Error as error:
             raise OSError(f"cannot use {self.path}: {error}") from error
@@ -101,10 +105,6 @@ class Store:
             rows = database.execute("SELECT * FROM classes ORDER BY id")
             return {id: Class(id, name, first, bool(forgotten)) for id, name, first, forgotten in rows}
 
-    def put_classes(self, *classes: Class) -> None:
-        with self._transaction() as database:
-            database.executemany("REPLACE INTO classes VALUES (?, ?, ?, ?)", classes)
-
     def records(self) -> dict[str, Record]:
         def marks(text: str) -> tuple[Mark, ...]:
             return tuple(Mark(id, label, tuple(box), *rest) for id, label, box, *rest in json.loads(text))
@@ -113,20 +113,36 @@ class Store:
             rows = database.execute("SELECT * FROM photos")
             return {name: Record(marks(text), bool(done), revision) for name, text, done, revision in rows}
 
-    def put_record(self, name: str, record: Record) -> None:
+    def put(
+        self, classes: Sequence[Class], records: Mapping[str, Record], effects: Mapping[str, Effect]
+    ) -> None:
+        """All of it or none. `effects` are by the ids of the changes that had them."""
         with self._transaction() as database:
-            row = name, json.dumps(record.marks), record.done, record.revision
-            database.execute("REPLACE INTO photos VALUES (?, ?, ?, ?)", row)
+            database.executemany("REPLACE INTO classes VALUES (?, ?, ?, ?)", classes)
+            for name, record in records.items():
+                row = name, json.dumps(record.marks), record.done, record.revision
+                database.execute("REPLACE INTO photos VALUES (?, ?, ?, ?)", row)
+            for change, effect in effects.items():
+                entry = change, json.dumps(vars(effect))
+                number = database.execute("INSERT INTO changes VALUES (NULL, ?, ?)", entry).lastrowid
+                database.execute("DELETE FROM changes WHERE number <= ? - ?", [number, REMEMBERED_CHANGES])
+
+    def effect(self, change: str) -> Effect | None:
+        with self._transaction() as database:
+            row = database.execute("SELECT effect FROM changes WHERE id = ?", [change]).fetchone()
+            return row and Effect(**json.loads(row[0]))
 
     def fact(self, name: str) -> Any:
         with self._transaction() as database:
             row = database.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
             return row and json.loads(row[0])
 
-    def put_fact(self, name: str, value: object) -> None:
+    def put_facts(self, **facts: object) -> None:
         with self._transaction() as database:
-            database.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+            rows = [(name, json.dumps(value)) for name, value in facts.items()]
+            database.executemany("REPLACE INTO facts VALUES (?, ?)", rows)
 
     def close(self) -> None:
-        self._database.close()
+        with self._lock:
+            self._database.close()
         self._claim.release()

@@ -1,69 +1,83 @@
 // What a user can do. Buttons, keys and the pointer all end here.
 
-import { counted, toast } from "./dom.js";
-import { call } from "./server.js";
-import { activeClass, classOf, confidence, editable, focusedShape, isOpen, openShapes, recordOf, redraw, selectedShape, shapesOf, state } from "./state.js";
-import { command, refresh, save } from "./sync.js";
+import { toast } from "./dom.js";
+import { newId, submit } from "./queue.js";
+import { classOf, editable, focusedShape, isOpen, onRedraw, openShapes, recordOf, redraw, sameName, selectedShape, shownShapes, state } from "./state.js";
+import { keep } from "./storage.js";
+import { refresh } from "./sync.js";
+import { bringIntoSight } from "./viewport.js";
 
-export const steps = { done: [], undone: [] }; // each step can `apply` and `revert` itself
+// A step has a change, the opposite of that, and the id under which one of the two was last queued.
+export const steps = { done: [], undone: [] };
 
-function remember(step) {
-  steps.done.push(step);
+function act(change, opposite) {
+  steps.done.push({ change, opposite, last: submit(change) });
   steps.undone = [];
 }
 
-function travel(from, to, way) {
+/** The server takes back what it did, and no more. Redo takes back the undo. */
+function travel(from, to, shown) {
   const step = from.pop();
   if (!step) return;
   to.push(step);
-  if (step.photo) open(step.photo);
-  step[way]();
-  redraw();
+  open(step.change.photo);
+  step.last = submit({ type: "undo", earlier: step.last }, step[shown]);
 }
 
-export const undo = () => travel(steps.done, steps.undone, "revert");
-export const redo = () => travel(steps.undone, steps.done, "apply");
+export const undo = () => travel(steps.done, steps.undone, "opposite");
+export const redo = () => travel(steps.undone, steps.done, "change");
 
-function edit({ put = [], remove = [], done }, photo = state.current) {
+/** `only` names the fields of `put` that change, so that another tab's change to the others stays. */
+function edit({ put = [], only, remove = [], done }, photo = state.current) {
   const before = recordOf(photo);
   const ids = [...put.map((mark) => mark.id), ...remove];
   const replaced = before.marks.filter((mark) => ids.includes(mark.id));
-  const inverse = {
+  act({ type: "edit", photo, put, only, remove, done }, {
     photo,
     put: replaced,
     remove: ids.filter((id) => !replaced.some((mark) => mark.id === id)),
     done: done === undefined ? undefined : before.done,
-  };
-  const step = { photo, apply: () => save({ photo, put, remove, done }), revert: () => save(inverse) };
-  remember(step);
-  step.apply();
+  });
 }
 
-const newId = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
-
-/** A suggestion becomes a mark once it is answered. */
-const markOf = ({ id, label, box, kind, state }, changes) =>
-  ({ id: id && state !== "suggested" ? id : newId(), label, box, kind, state: "confirmed", ...changes });
+function change(shapes, changes, photo) {
+  const put = shapes.map(({ id, label, box, kind }) => ({ id, label, box, kind, ...changes }));
+  edit({ put, only: Object.keys(changes) }, photo);
+}
 
 /** Confirm a new box, or a shape with changes, and select it. */
 export function confirm(shape, changes, photo) {
-  const mark = markOf(shape, changes);
-  state.selected = mark.id;
-  edit({ put: [mark] }, photo);
+  state.selected = shape.id ?? newId();
+  change([{ ...shape, id: state.selected }], { ...changes, state: "confirmed" }, photo);
 }
 
 function answer(shapes, verdict) {
-  if (!shapes[0]) return;
+  if (!shapes.length) return;
   state.selected = null;
-  edit({ put: shapes.map((shape) => markOf(shape, { state: verdict })) });
+  change(shapes, { state: verdict });
 }
 
-export const accept = () => answer([focusedShape()], "confirmed");
-export const reject = () => answer([focusedShape()], "rejected");
+/** The suggestion that glows. If it is off the stage, it is shown and not yet answered. */
+function glowing() {
+  const shape = focusedShape();
+  return shape && !bringIntoSight(shape.box) ? [shape] : [];
+}
+
+export const accept = () => answer(glowing(), "confirmed");
+export const reject = () => answer(glowing(), "rejected");
 export const acceptAll = () => answer(openShapes(), "confirmed");
 
 export const rejections = () => recordOf(state.current).marks.filter((mark) => mark.state === "rejected");
-export const unreject = () => edit({ remove: rejections().map((mark) => mark.id) });
+
+/** The model suggests its own boxes again. Those of a model-labelled set exist only as marks. */
+export function unreject() {
+  const fromFile = (mark) => mark.id.startsWith("file-"), marks = rejections();
+  edit({
+    put: marks.filter(fromFile).map((mark) => ({ ...mark, state: "draft" })),
+    only: ["state"],
+    remove: marks.filter((mark) => !fromFile(mark)).map((mark) => mark.id),
+  });
+}
 
 export function removeSelected() {
   const shape = selectedShape();
@@ -94,76 +108,57 @@ export function select(id) {
 }
 
 export function stepShape(by) {
-  const shapes = shapesOf(state.current);
+  const shapes = shownShapes();
   const at = shapes.findIndex((shape) => shape.id === state.selected);
   select(shapes.at((at < 0 ? Math.min(by, 0) : at + by) % shapes.length)?.id);
 }
 
+const keepChoices = () => keep("choices", { chosenConfidence: state.chosenConfidence, active: state.active });
+
 export function setConfidence(value) {
   state.chosenConfidence = Math.min(0.95, Math.max(0.05, Math.round(value * 100) / 100));
+  keepChoices();
   redraw();
 }
 
 /** The class of the next box. With null, the next box asks for a name. */
 export function activate(label) {
   state.active = label;
+  keepChoices();
   redraw();
 }
 
-/** The selected box, if there is one, takes the class too. */
+/** The selected box or, with none, the suggestion that glows takes the class too. */
 export function useClass(label) {
-  const shape = selectedShape();
   if (!classOf(label)) return;
+  const shape = selectedShape();
   activate(label);
   if (shape && (shape.label !== label || isOpen(shape))) confirm(shape, { label });
+  else if (!shape && glowing().length) change(glowing(), { label, state: "confirmed" });
 }
 
 /** The id of the class with this name, which is made if need be. */
-export async function classNamed(name) {
-  const reply = await command("classes", { name });
-  if (reply) state.classes = reply.classes;
-  return reply?.id;
+export const classNamed = (name) =>
+  state.classes.find((each) => sameName(each.name, name))?.id ?? submit({ type: "add", name });
+
+function isFree(name, label) {
+  const twin = state.classes.find((each) => each.id !== label && sameName(each.name, name));
+  if (twin) toast(`There is already a class “${twin.name}”.`);
+  return !twin;
 }
 
-async function changeClass(apply, revert) {
-  const changed = await apply();
-  if (changed) remember({ apply, revert });
-  return changed;
+export function renameClass({ id: label, name }, to) {
+  if (to && isFree(to, label)) act({ type: "rename", label, name: to }, { type: "rename", label, name });
 }
 
-export function renameClass({ id, name }, to) {
-  const named = (name) => () => command(`classes/${id}/rename`, { name });
-  changeClass(named(to), named(name));
+export function forgetClass({ id: label, name }) {
+  act({ type: "forget", label }, { type: "restore", label });
+  toast(`Forgot “${name}” and its boxes. Restore, under the classes, brings them back.`);
 }
 
-export async function forgetClass({ id, name }) {
-  if (await changeClass(() => command(`classes/${id}/forget`), () => command(`classes/${id}/restore`))) {
-    toast(`Forgot “${name}” and its boxes. Undo brings them back.`);
-  }
+export function restoreClass({ id: label, name }) {
+  if (isFree(name, label)) act({ type: "restore", label }, { type: "forget", label });
 }
 
-let orderings = 0;
-
-export async function orderBy(by) {
-  const turn = ++orderings, wanted = activeClass();
-  Object.assign(state, { orderedBy: by, orderNote: by === "all" ? "" : "Looking…" });
-  redraw();
-  try {
-    const query = new URLSearchParams({ conf: confidence(), ...(wanted && { label: wanted.id }) });
-    const order = by === "all" ? state.photos : await call(by === "next" ? "next" : `matches?${query}`);
-    if (turn !== orderings) return;
-    const { ready } = state.server;
-    const among = ready < state.photos.length ? ` of the ${ready ?? 0} read so far` : "";
-    const notes = {
-      all: "",
-      next: order.length ? `The most useful photos${among} come first.` : `No photo${among} is left to label.`,
-      matches: wanted ? `“${wanted.name}” is found in ${counted(order.length, "photo")}${among}.` : "Draw a box first.",
-    };
-    Object.assign(state, { order, orderNote: notes[by] });
-    if (by !== "all") open(order[0]);
-  } catch (error) {
-    Object.assign(state, { order: state.photos, orderedBy: "all", orderNote: "" });
-    toast(`Cannot order the photos: ${error.message}`);
-  }
-  redraw();
-}
+// A new class's id comes later than the choice of it.
+onRedraw(() => state.madeClasses.has(state.active) && activate(state.madeClasses.get(state.active)));

@@ -1,7 +1,7 @@
 // The list of classes, and the confidence slider.
 
-import { activate, forgetClass, open, renameClass, select, setConfidence } from "./actions.js";
-import { $, element, fill, iconButton, setText, tinted } from "./dom.js";
+import { activate, forgetClass, open, renameClass, restoreClass, select, setConfidence } from "./actions.js";
+import { $, element, fill, iconButton, setText, showPicture, singleClick, tinted } from "./dom.js";
 import { pictureUrl } from "./server.js";
 import { activeClass, confidence, onRedraw, redraw, state } from "./state.js";
 
@@ -25,7 +25,7 @@ function nameInput(each) {
     if (["Enter", "Escape"].includes(event.key) && !event.isComposing) input.blur();
   };
   input.onblur = () => {
-    if (input.value.trim() !== each.name) renameClass(each, input.value);
+    if (input.value.trim() !== each.name) renameClass(each, input.value.trim());
     startRenaming(null);
   };
   queueMicrotask(() => input.select());
@@ -38,13 +38,19 @@ function heading(each, place) {
     element("span", { className: "swatch" }, place < 9 && String(place + 1)),
     renaming === each.id ? nameInput(each) : choose,
     iconButton("pen", `Rename ${each.name}`, () => startRenaming(each.id)),
-    iconButton("bin", `Forget ${each.name}`, () => forgetClass(each)),
+    iconButton("bin", `Forget ${each.name}`, singleClick(() => forgetClass(each))),
     element("span", { className: "count", title: "Confirmed boxes" }, each.count.toLocaleString("en")),
   ];
 }
 
 const example = ({ photo, box }) =>
-  element("img", { src: pictureUrl(photo, 96, box), alt: "", title: photo, loading: "lazy", onclick: () => open(photo) });
+  showPicture(element("img", { alt: "", title: photo, loading: "lazy", onclick: () => open(photo) }), pictureUrl(photo, 96, box));
+
+function forgottenRow(each) {
+  const restore = { className: "link", ariaLabel: `Restore ${each.name}`, onclick: singleClick(() => restoreClass(each)) };
+  const name = element("span", { className: "name", title: each.name }, each.name);
+  return element("li", {}, name, element("span", { className: "count" }, String(each.count)), element("button", restore, "Restore"));
+}
 
 onRedraw(() => {
   const ids = state.classes.map((each) => each.id), active = activeClass();
@@ -59,6 +65,8 @@ onRedraw(() => {
     fill(row.firstChild, renaming === each.id || [each.name, each.count, place], () => heading(each, place));
     fill(row.lastChild, each.examples, () => each.examples.map(example));
   });
+  fill($("#forgotten ul"), state.forgotten, () => state.forgotten.map(forgottenRow));
+  $("#forgotten").hidden = !state.forgotten.length;
   $("#first-steps").hidden = ids.length > 0 || state.server.revision < 0;
   $("#new-class").hidden = !ids.length;
   $("#new-class").ariaPressed = !active;

@@ -17,12 +17,29 @@ export function svg(tag, attributes = {}, ...children) {
 
 export const icon = (name) => svg("svg", {}, svg("use", { href: `#i-${name}` }));
 
+/** For a button that is over something else after its click, which the rest of a double click must not touch. */
+export const singleClick = (act) => (event) => event.detail > 1 || act();
+
 export const iconButton = (name, title, onclick) =>
   element("button", { className: "icon", title, ariaLabel: title, onclick }, icon(name));
 
 export function tinted(node, colour) {
   node.style.setProperty("--tint", colour);
   return node;
+}
+
+const RETRY_MS = 2000;
+
+/** Show a picture, and ask for it again for as long as it fails. */
+export function showPicture(image, url) {
+  if (image.dataset.url === url) return image;
+  image.src = image.dataset.url = url;
+  image.onload = () => image.classList.remove("failed");
+  image.onerror = () => {
+    image.classList.add("failed");
+    setTimeout(() => image.isConnected && image.dataset.url === url && (image.src = url), RETRY_MS);
+  };
+  return image;
 }
 
 const drawn = new WeakMap();

@@ -3,7 +3,7 @@
 import { activate, confirm, select } from "./actions.js";
 import { $ } from "./dom.js";
 import { pickClass } from "./picker.js";
-import { activeClass, area, editable, focusedShape, redraw, selectedShape, shapesOf, state } from "./state.js";
+import { activeClass, area, editable, focusedShape, redraw, selectedShape, shownShapes, state } from "./state.js";
 import { middle, pan, placement, toPhoto, toScreen, zoomBy } from "./viewport.js";
 
 const CLICK_PIXELS = 4, NUDGE_PIXELS = 4; // on screen
@@ -87,7 +87,7 @@ stage.onpointerdown = (event) => {
   pointers.set(event.pointerId, event);
   if (pointers.size > 1) return cancelDrag();
   const from = toPhoto(event), shape = selectedShape(), { handle } = event.target.dataset;
-  const held = shape && (handle || contains(shape.box, from)) ? shape : undefined;
+  const held = handle ? shape : undefined; // anywhere else, even inside the box, a drag draws
   drag = { photo: state.current, from, handle, shape: held, panning: hand.panning || event.button !== 0 };
 };
 
@@ -100,7 +100,7 @@ stage.onpointermove = (event) => {
   if (drag.panning) return pan(event.clientX - before.clientX, event.clientY - before.clientY);
   const { from, shape, handle } = drag, to = toPhoto(event), by = [to[0] - from[0], to[1] - from[1]];
   if (!hand.sketch && Math.hypot(...by) * placement().scale < CLICK_PIXELS) return;
-  const box = !shape ? tidy([...from, ...to]) : handle ? resized(shape.box, handle, by) : moved(shape.box, ...by);
+  const box = !shape ? tidy([...from, ...to]) : handle === "move" ? moved(shape.box, ...by) : resized(shape.box, handle, by);
   hand.sketch = { id: shape?.id, box };
   redraw();
 };
@@ -111,8 +111,8 @@ stage.onpointerup = stage.onpointercancel = (event) => {
   cancelDrag();
   if (ended?.photo !== state.current || ended.panning || event.type === "pointercancel") return;
   if (!box) {
-    const under = shapesOf(state.current).filter((shape) => contains(shape.box, ended.from));
-    if (!ended.handle) select(under.sort((a, b) => area(a.box) - area(b.box))[0]?.id);
+    const under = shownShapes().filter((shape) => contains(shape.box, ended.from));
+    if (!ended.handle || ended.handle === "move") select(under.sort((a, b) => area(a.box) - area(b.box))[0]?.id);
   } else if (bigEnough(box)) {
     if (ended.shape) confirm(ended.shape, { box });
     else create(box);

@@ -1,13 +1,14 @@
 // The photo being labelled, its boxes, and the bars above and below it.
 
 import * as actions from "./actions.js";
-import { $, counted, element, fill, iconButton, setText, tinted } from "./dom.js";
+import { $, counted, element, fill, iconButton, setText, showPicture, singleClick, tinted } from "./dom.js";
 import { hand, relabel } from "./drawing.js";
 import { pictureUrl } from "./server.js";
-import { activeClass, classOf, editable, focusedShape, isOpen, onRedraw, openShapes, recordOf, shapesOf, state } from "./state.js";
+import { activeClass, classOf, editable, focusedShape, isOpen, onRedraw, openShapes, recordOf, redraw, shownShapes, state } from "./state.js";
 import { fit, placement, reveal, zoomBy } from "./viewport.js";
 
-const HANDLES = ["nw", "n", "ne", "e", "se", "s", "sw", "w"];
+const HANDLES = ["move", "nw", "n", "ne", "e", "se", "s", "sw", "w"];
+const ROLES = { val: "Validation", test: "Test" };
 const CROWDED = 24; // with more boxes than this, only the one in hand shows its name
 const TAG_ROOM = 26, SMALL_SIDE = 44; // screen pixels
 const photo = $("#photo");
@@ -35,7 +36,7 @@ function boxElement(shape, { width, height }) {
 
 function paintBoxes(card, { left, top, scale }) {
   const focused = focusedShape(), { sketch } = hand;
-  const shapes = (state.hideBoxes ? [] : shapesOf(state.current)).map((shape, _, all) => {
+  const shapes = shownShapes().map((shape, _, all) => {
     const box = sketch?.id === shape.id ? sketch.box : shape.box, { name, colour } = classOf(shape.label);
     const flags = { selected: shape.id === state.selected, focused: shape.id === focused?.id };
     return {
@@ -54,7 +55,7 @@ function paintBoxes(card, { left, top, scale }) {
 }
 
 function hint(card, done, open) {
-  if (!card) return "";
+  if (!card) return state.cards.get(state.current)?.fault ? "" : "Loading this photo…";
   if (state.hideBoxes) return "Boxes are hidden: press H";
   if (done) return "Fully labelled";
   if (!activeClass()) return "Drag a box around an object, and name it";
@@ -66,6 +67,10 @@ function paintBars(card, scale) {
   const { done } = recordOf(state.current), open = card ? openShapes().length : 0;
   const at = state.order.indexOf(state.current), rejected = actions.rejections().length;
   setText($("#photo-name"), state.current ?? "");
+  const role = ROLES[state.folder.roles[state.current]], flaw = state.folder.flaws[state.current];
+  Object.assign($("#role"), { textContent: role ?? "", hidden: !role });
+  setText($("#flaw"), flaw ? `Some labels of this photo cannot be read: ${flaw}` : "");
+  $("#flaw").hidden = !flaw || done;
   setText($("#zoom-fit"), card ? `${Math.round(scale * 100)}%` : "");
   setText($("#hint"), hint(card, done, open));
   setText($("#unreject"), `Restore ${rejected} rejected`);
@@ -82,10 +87,11 @@ function paintBars(card, scale) {
 onRedraw(() => {
   if (state.current && shown !== state.current) {
     shown = state.current;
-    photo.classList.add("loading"); // the last photo must never lie under this one's boxes
-    Object.assign(photo, { src: pictureUrl(shown), alt: shown });
+    state.loaded = null; // the last photo must never lie under this one's boxes
+    photo.alt = shown;
     fit();
   }
+  if (shown) showPicture(photo, pictureUrl(shown));
   const card = editable(), fault = state.cards.get(state.current)?.fault, place = placement();
   $("#fault").hidden = !fault;
   setText($("#fault p"), fault ?? "");
@@ -98,8 +104,10 @@ onRedraw(() => {
   paintBars(card, place.scale);
 });
 
-photo.onload = () => photo.classList.remove("loading");
-photo.onerror = () => state.syncFault && (shown = null); // it is asked for again with the next poll
+photo.addEventListener("load", () => {
+  if (photo.complete) state.loaded = shown;
+  redraw();
+});
 
 const buttons = {
   previous: () => actions.stepPhoto(-1),
@@ -113,6 +121,6 @@ const buttons = {
   reject: actions.reject,
   accept: actions.accept,
   "accept-all": actions.acceptAll,
-  done: actions.toggleDone,
 };
 for (const [id, act] of Object.entries(buttons)) $(`#${id}`).onclick = () => act();
+$("#done").onclick = singleClick(actions.toggleDone);

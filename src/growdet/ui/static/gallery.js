@@ -1,7 +1,8 @@
 // The gallery. Only the tiles in sight exist, so its size does not matter.
 
-import { open, orderBy } from "./actions.js";
-import { $, element, fill, icon, setText, svg } from "./dom.js";
+import { open } from "./actions.js";
+import { $, element, fill, icon, setText, showPicture, svg } from "./dom.js";
+import { orderBy } from "./orders.js";
 import { pictureUrl } from "./server.js";
 import { classOf, isOpen, onRedraw, recordOf, redraw, shapesOf, state } from "./state.js";
 import { refresh } from "./sync.js";
@@ -11,8 +12,7 @@ const scroller = $("#scroller"), board = $("#tiles"), tiles = new Map();
 let followed = {};
 
 function makeTile(photo) {
-  const picture = element("img", { src: pictureUrl(photo, THUMBNAIL_SIDE), alt: "", draggable: false });
-  picture.onerror = () => (picture.hidden = true);
+  const picture = element("img", { alt: "", draggable: false });
   const tile = element("button", { className: "tile", title: photo, ariaLabel: photo }, picture, element("span"));
   tile.onclick = () => open(photo);
   tiles.set(photo, board.appendChild(tile));
@@ -29,7 +29,11 @@ function paintTile(tile, photo, rank) {
   const { fault, width, height } = state.cards.get(photo) ?? {};
   const shapes = width ? shapesOf(photo) : [], { done } = recordOf(photo);
   tile.ariaCurrent = photo === state.current;
-  fill(tile.lastChild, [fault, width, height, shapes, done, rank], () => [
+  const flaw = !done && state.folder.flaws[photo], role = state.folder.roles[photo];
+  showPicture(tile.firstChild, pictureUrl(photo, THUMBNAIL_SIDE));
+  fill(tile.lastChild, [fault, width, height, shapes, done, rank, flaw, role], () => [
+    flaw && element("span", { className: "badge flaw", title: flaw }, "!"),
+    role && element("span", { className: "badge role" }, role),
     fault && element("span", { className: "fault" }, icon("broken"), fault),
     width && svg("svg", { viewBox: `0 0 ${width} ${height}`, class: "outlines" }, ...shapes.map(outline)),
     done && element("span", { className: "badge done", title: "Done" }, icon("check")),

@@ -5,6 +5,7 @@ import { newClass, startRenaming } from "./classes.js";
 import { $, element } from "./dom.js";
 import { boxInMiddle, cancelDrag, hand, nudge, relabel } from "./drawing.js";
 import { openDownload, openTrain } from "./model.js";
+import { orderBy } from "./orders.js";
 import { activeClass, confidence, redraw, state } from "./state.js";
 import { fit, zoomBy } from "./viewport.js";
 
@@ -46,14 +47,14 @@ const KEYS = [
     "[": () => actions.setConfidence(confidence() - 0.05), "]": () => actions.setConfidence(confidence() + 0.05),
   }],
   ["H", "Hide or show the boxes", { h: toggleBoxes }],
-  ["W", "What next", { w: () => actions.orderBy("next") }],
-  ["M", "Matches of the class", { m: () => actions.orderBy("matches") }],
-  ["G", "All photos", { g: () => actions.orderBy("all") }],
+  ["W", "What next", { w: () => orderBy("next") }],
+  ["M", "Matches of the class", { m: () => orderBy("matches") }],
+  ["G", "All photos", { g: () => orderBy("all") }],
   ["T", "Train", { t: openTrain }],
   ["S", "Download", { s: openDownload }],
 ];
 const BOUND = Object.assign({ "?": openKeys }, ...KEYS.map(([, , bound]) => bound));
-const ONCE_A_PRESS = ["d", "b", "h", "w", "m"];
+const ONCE_A_PRESS = [..."dbhwm123456789"];
 
 function chord(event) {
   const key = event.key.toLowerCase(), word = /^[a-z]/.test(key);

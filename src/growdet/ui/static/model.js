@@ -1,14 +1,24 @@
 // Training, and taking the results away.
 
-import { $, counted, element, fill, setText } from "./dom.js";
+import { $, counted, element, fill, setText, singleClick } from "./dom.js";
+import { allSent } from "./queue.js";
 import { call } from "./server.js";
-import { confidence, onRedraw, state } from "./state.js";
+import { confidence, onRedraw, redraw, state } from "./state.js";
 import { command } from "./sync.js";
 
-const HEADINGS = { finished: "Training finished", cancelled: "Training cancelled", failed: "Training failed" };
+const HEADINGS = { finished: "Training finished", cancelled: "Training cancelled", failed: "Training failed", lost: "Training was lost" };
 const running = () => state.server.training?.state === "running";
+let plan; // what a training would learn from, as the server last said
 
-export const openTrain = () => running() || $("#train-dialog").showModal();
+export async function openTrain() {
+  if (running()) return;
+  plan = undefined;
+  redraw();
+  $("#train-dialog").showModal();
+  await allSent();
+  plan = await call("train").catch(() => undefined);
+  redraw();
+}
 
 export function openDownload() {
   setText($("#download-note"), "");
@@ -20,6 +30,7 @@ async function download(button) {
   button.disabled = true;
   setText($("#download-note"), "Preparing…");
   try {
+    await allSent();
     const { url } = await call("downloads", order);
     element("a", { href: url, download: "" }).click();
     setText($("#download-note"), "");
@@ -31,35 +42,59 @@ async function download(button) {
 
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")} left`;
 
-function paintTraining({ state: phase, stage, done, seconds_left: left, cancelling, outcome, notes }) {
-  $("#training").className = phase;
+function paintTraining({ state: phase, stage, seconds, seconds_left: left, cancelling, outcome, notes }) {
+  $("#training").className = $("#training-status").className = phase;
   setText($("#training-stage"), HEADINGS[phase] ?? (cancelling ? "cancelling" : stage));
-  setText($("#training-left"), running() && left !== null ? clock(left) : "");
+  setText($("#training-left"), running() ? clock(left) : "");
   setText($("#training-outcome"), outcome);
   setText($("#training-notes summary"), counted(notes.length, "warning"));
   fill($("#training-notes ul"), notes, () => notes.map((note) => element("li", {}, note)));
-  Object.assign($("#training-bar"), { value: done, hidden: !running() });
+  $("#training-bar").value = running() ? 1 - left / seconds : 0;
   $("#training-notes").hidden = !notes.length;
   $("#cancel-train").hidden = !running() || cancelling;
 }
 
+function planText({ done, others, held_out: heldOut, pool_minutes: least }) {
+  const apart = heldOut ? ` It never learns from the ${counted(heldOut, "photo")} for validation and test.` : "";
+  if (!done) return `Give every object in a photo its box, and mark the photo done. Five to ten are a good start.${apart}`;
+  const pooled = Number($("#minutes :checked").value) >= least;
+  const pool = pooled ? `, and tries the other ${others.toLocaleString("en")} without labels.` : `. From ${Math.ceil(least)} minutes, it also tries the unlabelled ones.`;
+  return `It learns from the ${counted(done, "photo")} marked done${least && others ? pool : "."}${apart}`;
+}
+
+function modelRow({ run, name, made, photos }) {
+  const when = made && new Date(made).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
+  const title = run ? `Trained on ${counted(photos, "photo")}` : `The start: ${name}`;
+  const putBack = { className: "link", disabled: running(), onclick: singleClick(() => command("model", { run })) };
+  const inUse = run === state.server.model;
+  return element("li", {},
+    element("span", { className: "name", title }, title, when && element("small", {}, when)),
+    inUse ? element("span", { className: "count" }, "In use") : element("button", putBack, "Put back"));
+}
+
 onRedraw(() => {
-  const { training, trained, ready } = state.server, done = state.done.size;
-  $("#training").hidden = !training;
+  const { training, trained, ready, models, model } = state.server;
+  $("#training-status").hidden = !training;
+  $("#training").hidden = !training?.outcome && !training?.notes.length;
+  $("#training-bar").hidden = !running();
   if (training) paintTraining(training);
+  $("#models").hidden = models.length < 2;
+  fill($("#models ul"), [models, model, running()], () => models.map(modelRow));
   $("#report").hidden = !trained;
   $("#open-train").disabled = running();
-  $("#start-train").disabled = !done || ready === null;
-  const facts = `It learns from the ${counted(done, "photo")} marked done, and uses the other ` +
-    `${(state.photos.length - done).toLocaleString("en")} without labels.`;
-  setText($("#train-facts"), done ? facts : "Give every object in a photo its box, and mark the photo done. Five to ten are a good start.");
+  $("#start-train").disabled = plan?.done === 0 || ready === null;
+  setText($("#train-facts"), plan ? planText(plan) : "");
+  const own = $("#format").value === state.folder.format;
+  setText($("#labels-facts"), own ? "A copy of your data set, in which only your edits differ." : "A data set, with copies of its photos.");
 });
 
+$("#minutes").onchange = $("#format").onchange = redraw;
 $("#open-train").onclick = openTrain;
 $("#open-download").onclick = openDownload;
 $("#cancel-train").onclick = () => command("train/cancel");
-$("#start-train").onclick = () => {
+$("#start-train").onclick = async () => {
   $("#train-dialog").close();
+  await allSent();
   command("train", { minutes: Number($("#minutes :checked").value) });
 };
 for (const button of document.querySelectorAll("[data-what]")) button.onclick = () => download(button);

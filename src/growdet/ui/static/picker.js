@@ -4,14 +4,18 @@ import { classNamed } from "./actions.js";
 import { $, element, icon, tinted } from "./dom.js";
 import { state } from "./state.js";
 
+const MOST_ROWS = 9;
 const dialog = $("#picker"), input = $("#picker-name"), list = $("#picker-list");
 let rows = [], at = 0, settle;
 
 function paint() {
-  const typed = input.value.trim(), folded = typed.toLowerCase();
+  const typed = input.value.replaceAll(/\s/g, " ").trim(), folded = typed.toLowerCase();
   const same = state.classes.find((each) => each.name.toLowerCase() === folded);
   const alike = state.classes.filter((each) => each !== same && each.name.toLowerCase().includes(folded));
-  rows = [...(typed ? [same ?? { name: typed }] : []), ...alike].slice(0, 9);
+  // Enter takes the first row, and a name that is begun is more often meant than a new class beside it.
+  const begun = alike.filter((each) => each.name.toLowerCase().startsWith(folded)).slice(0, MOST_ROWS - 1);
+  const named = same ? [same, ...begun] : [...begun, ...(typed ? [{ name: typed }] : [])];
+  rows = [...new Set([...named, ...alike])].slice(0, MOST_ROWS);
   at = Math.max(0, Math.min(at, rows.length - 1));
   const items = rows.map((row, index) => {
     const sign = row.colour ? tinted(element("span", { className: "swatch" }), row.colour) : icon("plus");
@@ -21,10 +25,9 @@ function paint() {
   list.replaceChildren(...items);
 }
 
-async function choose(row) {
-  const label = row && (row.id ?? (await classNamed(row.name)));
-  if (label === undefined) return; // it stays open, so the box is not lost
-  settle(label);
+function choose(row) {
+  if (!row) return;
+  settle(row.id ?? classNamed(row.name));
   dialog.close();
 }
 

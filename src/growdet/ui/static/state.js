@@ -9,14 +9,20 @@ export const state = {
   current: null, // in the editor
   cards: new Map(), // by photo: size, marks, suggestions and so on, as the server last gave them
   done: new Set(),
-  classes: [],
+  folder: { roles: {}, flaws: {} },
+  loaded: null, // the photo whose picture has arrived in the editor
+  storedClasses: [], // as the server last gave them
+  madeClasses: new Map(), // the ids that the server gave to classes, by the changes that made them
+  classes: [], // with the unsaved changes
+  forgotten: [],
   active: undefined, // the class of the next box; null asks for a name
   selected: null, // a shape's id
   focus: null, // the suggestion that A and X answer
   hideBoxes: false,
   chosenConfidence: null,
-  server: { revision: -1, ready: null, confidence: 0.3 },
-  unsaved: [], // edits, oldest first
+  server: { revision: -1, ready: null, confidence: 0.3, models: [] },
+  unsaved: [], // the queue's entries, oldest first
+  refused: [], // those that the server said no to, until the user has seen that
   saveFault: "",
   syncFault: "",
 };
@@ -36,20 +42,53 @@ export function redraw() {
 }
 
 export const confidence = () => state.chosenConfidence ?? state.server.confidence;
-export const classOf = (label) => state.classes.find((each) => each.id === label);
+
+/** A class that is new goes by the id of the change that made it, until the server has given it its own. */
+const idOf = (label) => state.madeClasses.get(label) ?? label;
+export const classOf = (label) => state.classes.find((each) => each.id === idOf(label));
 export const activeClass = () => (state.active === null ? undefined : (classOf(state.active) ?? state.classes[0]));
 
+const folded = (name) => name.toLowerCase().replaceAll(/\s/g, "");
+export const sameName = (a, b) => folded(a) === folded(b);
+
+/** Lay the unsaved changes over the stored classes. */
+export function updateClasses() {
+  const all = state.storedClasses.map((each) => ({ ...each }));
+  for (const { id, shown: { type, label, name } } of state.unsaved) {
+    const changed = { rename: { name }, forget: { forgotten: true }, restore: { forgotten: false } }[type];
+    if (changed) Object.assign(all.find((each) => each.id === idOf(label)) ?? {}, changed);
+    if (type !== "add") continue;
+    const stored = all.find((each) => !each.forgotten && sameName(each.name, name));
+    if (stored) state.madeClasses.set(id, stored.id);
+    else all.push({ id, name, colour: "#cbd5e1", count: 0, examples: [] });
+  }
+  state.classes = all.filter((each) => !each.forgotten);
+  state.forgotten = all.filter((each) => each.forgotten);
+}
+
 /** A photo's marks and whether it is done, with the edits that are still on their way. */
-export function recordOf(photo) {
-  const card = state.cards.get(photo);
-  const marks = new Map(card?.marks.map((mark) => [mark.id, mark]));
+function everyMark(photo) {
+  const marks = new Map(state.cards.get(photo)?.marks.map((mark) => [mark.id, mark]));
   let done = state.done.has(photo);
-  for (const edit of state.unsaved.filter((edit) => edit.photo === photo)) {
+  for (const { shown: edit } of state.unsaved.filter(({ shown }) => shown.photo === photo)) {
     for (const id of edit.remove) marks.delete(id);
-    for (const mark of edit.put) marks.set(mark.id, mark);
+    for (const mark of edit.put) marks.set(mark.id, { ...mark, label: idOf(mark.label) });
     done = edit.done ?? done;
   }
+  return { marks, done };
+}
+
+/** The same, without the marks of forgotten classes. */
+export function recordOf(photo) {
+  const { marks, done } = everyMark(photo);
   return { marks: [...marks.values()].filter((mark) => classOf(mark.label)), done };
+}
+
+/** Every tab gives a suggestion the same id, so one that is accepted in two is stored once. */
+function suggestionId({ label, box }, taken) {
+  let id = `${label}@${box}`;
+  while (taken.has(id)) id += "+";
+  return id;
 }
 
 export const area = ([x1, y1, x2, y2]) => Math.max(0, x2 - x1) * Math.max(0, y2 - y1);
@@ -67,15 +106,19 @@ export function shapesOf(photo) {
   // The server leaves out answered suggestions, but it has not yet heard the latest answers.
   const answered = (found) =>
     marks.some((mark) => (mark.state !== "rejected" || mark.label === found.label) && overlap(mark.box, found.box) > 0.5);
+  const taken = everyMark(photo).marks;
   const suggested = (state.cards.get(photo)?.suggestions ?? [])
     .filter((found) => found.score >= confidence() && classOf(found.label) && !answered(found))
-    .map((found) => ({ ...found, id: `${found.label}@${found.box}`, state: "suggested" }));
+    .map((found) => ({ ...found, id: suggestionId(found, taken), state: "suggested" }));
   return [...confirmed, ...marks.filter((mark) => mark.state === "draft"), ...suggested];
 }
 
 export const isOpen = (shape) => shape.state !== "confirmed";
-export const openShapes = () => shapesOf(state.current).filter(isOpen);
-export const selectedShape = () => shapesOf(state.current).find((shape) => shape.id === state.selected);
+
+/** What the editor shows. Keys and buttons act on nothing else. */
+export const shownShapes = () => (editable() && !state.hideBoxes ? shapesOf(state.current) : []);
+export const openShapes = () => shownShapes().filter(isOpen);
+export const selectedShape = () => shownShapes().find((shape) => shape.id === state.selected);
 
 /** It stays on one suggestion while scores change, so a key never answers another than the one in view. */
 export function focusedShape() {
@@ -85,7 +128,8 @@ export function focusedShape() {
   return shape;
 }
 
+/** The card of the photo in the editor, once the user can see the photo. */
 export function editable() {
   const card = state.cards.get(state.current);
-  return card && !card.fault ? card : undefined;
+  return card?.width && state.loaded === state.current ? card : undefined;
 }

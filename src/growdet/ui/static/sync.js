@@ -1,17 +1,30 @@
-// Keeping the page and the server in step. An edit is shown at once, and called saved only when the server says so.
+// Keeping up with the server: the photos, their suggestions, and what other tabs have changed.
 
 import { toast } from "./dom.js";
-import { call, Refusal } from "./server.js";
-import { redraw, state } from "./state.js";
+import { call } from "./server.js";
+import { redraw, state, updateClasses } from "./state.js";
 
-const BUSY_POLL_MS = 400, IDLE_POLL_MS = 1200, RETRY_MS = 1000;
+const BUSY_POLL_MS = 400, IDLE_POLL_MS = 1200;
+let saves = 0;
 
 /** Replies can overtake each other, so an older record never replaces a newer one. */
-function take(photo, card) {
+export function takeRecord(photo, card) {
   const held = state.cards.get(photo);
   if (held?.revision > card.revision) return;
   state.cards.set(photo, card);
   setDone(photo, card.done);
+}
+
+/** From the reply to a change, which is newer than any poll under way. */
+export function takeClasses(classes) {
+  saves += 1;
+  state.storedClasses = classes;
+}
+
+export async function loadFolder() {
+  const { photos, ...folder } = await call("folder");
+  Object.assign(state, { folder, photos }, state.orderedBy === "all" && { order: photos });
+  state.server.revision = -1; // new photos may have come with labels
 }
 
 const setDone = (photo, done) => state.done[done ? "add" : "delete"](photo);
@@ -26,13 +39,19 @@ export async function refresh() {
   clearTimeout(timer);
   try {
     const photos = [...new Set([state.current, ...state.visible])].filter(Boolean).slice(0, 300);
+    const savesBefore = saves;
     const { cards, done, classes, ...server } = await call("state", { photos, since: state.server.revision });
     for (const [photo, value] of Object.entries(done)) {
       if (!(state.cards.get(photo)?.revision > server.revision)) setDone(photo, value);
     }
-    for (const [photo, card] of Object.entries(cards)) take(photo, card);
-    if (!stale) state.classes = classes; // a class may have been made since this reply was written
+    for (const [photo, card] of Object.entries(cards)) takeRecord(photo, card);
+    if (saves === savesBefore) state.storedClasses = classes;
     Object.assign(state, { server, syncFault: "" });
+    updateClasses();
+    if (server.photos !== state.photos.length) {
+      await loadFolder();
+      stale = true;
+    }
   } catch (error) {
     state.syncFault = error.message;
   }
@@ -44,35 +63,7 @@ export async function refresh() {
   else if (!document.hidden) timer = setTimeout(refresh, busy ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
-export function save(edit) {
-  state.unsaved.push(edit);
-  redraw();
-  if (state.unsaved.length === 1) drain();
-}
-
-async function drain() {
-  while (state.unsaved.length) {
-    const [edit] = state.unsaved;
-    try {
-      const record = await call("edit", edit);
-      take(edit.photo, { ...state.cards.get(edit.photo), ...record });
-    } catch (error) {
-      if (!(error instanceof Refusal)) {
-        state.saveFault = error.message;
-        redraw();
-        await new Promise((resume) => setTimeout(resume, RETRY_MS));
-        continue;
-      }
-      toast(`Not saved: ${error.message}`);
-    }
-    state.unsaved.shift();
-    state.saveFault = "";
-    redraw();
-  }
-  refresh();
-}
-
-/** Ask for something that is no edit of a photo. Gives undefined, and says why, if it fails. */
+/** Ask for something that changes no label. Gives undefined, and says why, if it fails. */
 export async function command(path, body = {}) {
   try {
     return (await call(path, body)) ?? {};
@@ -84,4 +75,3 @@ export async function command(path, body = {}) {
 }
 
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-addEventListener("beforeunload", (event) => state.unsaved.length && event.preventDefault());

@@ -57,6 +57,15 @@ export function reveal([x1, y1, x2, y2]) {
   pan(across / 2 - left - ((x1 + x2) / 2) * scale, down / 2 - top - ((y1 + y2) / 2) * scale);
 }
 
+/** The same, but only if the middle of the box is off the stage. Says whether it was. */
+export function bringIntoSight(box) {
+  const { left, top, scale } = placement();
+  const [x, y] = [left + ((box[0] + box[2]) / 2) * scale, top + ((box[1] + box[3]) / 2) * scale];
+  const hidden = x < 0 || y < 0 || x > stage.clientWidth || y > stage.clientHeight;
+  if (hidden) reveal(box);
+  return hidden;
+}
+
 export const fit = () => zoomBy(0);
 
 new ResizeObserver(redraw).observe(stage);

@@ -1,0 +1,77 @@
+"""What a training on the page learns from, and the files that hand it to the verbs."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from growdet.data.dataset import Dataset
+from growdet.data.writing import write_dataset
+from growdet.errors import DataError
+from growdet.workspace.labels import Labels
+from growdet.workspace.origin import Origin
+from growdet.workspace.saving import samples_of
+
+# A pool has paid in runs at least this long: see the table of unlabelled images in docs/figures.md.
+POOL_MINUTES, POOL_MINUTES_A_PHOTO = 8.0, 0.05
+LEAST_WITH_POOL = 3  # done photos; with fewer, nothing can test whether the pool helps
+
+
+def minutes_for_pool(done: int) -> float | None:
+    """The shortest training on so many done photos that also takes the unlabelled ones."""
+    return max(POOL_MINUTES, POOL_MINUTES_A_PHOTO * done) if done >= LEAST_WITH_POOL else None
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    origin: Origin  # of the model to come, but for its place
+    splits: dict[str, Dataset]  # the done photos: "train", and "val" if the folder has such
+    pool: list[str]
+
+    @classmethod
+    def of(cls, labels: Labels, start: str, inherited: dict[int, str], minutes: float) -> TrainingSet:
+        """`inherited` are the classes of the starting model that it keeps, by id and as it spells them."""
+        with labels.lock:
+            revision, classes = labels.revision, labels.classes()
+            records = {name: labels.record(name) for name in labels.photos.paths}
+        spelling = dict(inherited)
+        for each in classes:
+            taken = each.name in spelling.values()  # by a class of the model that has been renamed since
+            spelling.setdefault(each.id, f"{each.name} ({each.id})" if taken else each.name)
+        done = {
+            role: {name: r.having("confirmed") for name, r in records.items() if r.done and r.role == role}
+            for role in ("train", "val")
+        }
+        training, validation = (samples_of(labels.photos, marks, list(spelling)) for marks in done.values())
+        dataset = Dataset(list(spelling.values()), list(training.values()))
+        shown = [name for name, count in dataset.box_counts().items() if count]
+        if not shown:
+            raise DataError(
+                "training needs a photo that has a box and is marked done, and is not for validation or test"
+            )
+        splits = {"train": dataset.with_classes(shown)}
+        kept = {label: name for label, name in spelling.items() if name in shown or label in inherited}
+        judged = Dataset(dataset.classes, list(validation.values())).with_classes(list(kept.values()))
+        if any(judged.box_counts().values()):
+            splits["val"] = judged
+        least = minutes_for_pool(len(training))
+        others = [name for name, record in records.items() if record.role == "train" and not record.done]
+        pool = others if least and minutes >= least else []
+        return cls(Origin("", start, kept, frozenset(training), revision), splits, pool)
+
+    def write(self, labels: Labels, folder: Path) -> dict[str, Any]:
+        """Returns the options of `train` or `learn` that name the files."""
+        for split, dataset in self.splits.items():
+            write_dataset({split: dataset}, "coco", folder / split)
+        pool = samples_of(labels.photos, {name: [] for name in self.pool}, [])
+        (folder / "pool.txt").write_bytes(b"\n".join(os.fsencode(sample.path) for sample in pool.values()))
+        return {
+            "data": folder / "train",
+            "val": folder / "val" if "val" in self.splits else None,
+            "unlabeled": [folder / "pool.txt"] if pool else [],
+        }
+
+    def summary(self) -> str:
+        count = len(self.origin.photos)
+        pool = " The report says whether the unlabelled photos helped." if self.pool else ""
+        return f"Trained on {count} done photo{'s' * (count != 1)}.{pool}"
