@@ -20,7 +20,7 @@ def _number(kind: type, metavar: str, help: str) -> dict[str, Any]:
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "data": {
         "metavar": "DATA",
-        "help": "labelled images: YOLO, COCO, VOC, CVAT, LabelMe, a folder per class, or a zip",
+        "help": "labelled images: YOLO, COCO, VOC, CSV, a labelling tool's export, a folder per class, or a zip",
     },
     "model": {"metavar": "MODEL", "help": "base, a model file, a run folder or an export"},
     "sources": {

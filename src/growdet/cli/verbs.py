@@ -182,7 +182,7 @@ def run_check(terminal: Terminal, json: bool = False, **options: Any) -> int:
             "Box sizes: "
             + ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in report.box_sizes.items())
         )
-        show(*(f"{'error' if problem.fatal else 'warning'}: {problem}" for problem in report.problems))
+        show(*report.problem_lines())
         show(
             f"Problems: {len(report.problems)}."
             + ("" if report.usable else " Training cannot start until the errors are mended.")
