@@ -18,8 +18,9 @@ from growdet.models.coco import COCO_CLASSES
 from growdet.models.file import save_detector
 from growdet.models.locating import BASE
 from growdet.models.starting import starting_model
-from growdet.training.cached import ENCODING_SHARE, NOMINAL_PASS_SECONDS, CachedRecipe, passes
+from growdet.training.cached import NOMINAL_PASS_SECONDS, CachedRecipe
 from growdet.training.loop import Loop, Schedule
+from growdet.training.plan import ENCODING
 
 TRAINING_SIZE, PREDICTION_SIZE = 308, 392
 BATCH, STEPS = 8, 6_000
@@ -63,11 +64,11 @@ def main() -> None:
         model = run.device.place(starting_model(None, "scratch", dataset.classes))
         open_run(settings, run, dataset)
         recipe = CachedRecipe(model, dataset, settings, run)
-        cost = sum(passes(recipe.rule.views(sample)[0].size) for sample in dataset.samples)
-        recipe.nominal_seconds = VIEWS_AN_IMAGE * cost * NOMINAL_PASS_SECONDS / ENCODING_SHARE
+        cost = sum(recipe.passes(recipe.rule.views(sample)[0].size) for sample in dataset.samples)
+        recipe.nominal_seconds = VIEWS_AN_IMAGE * cost * NOMINAL_PASS_SECONDS / ENCODING.work
         recipe.cache.memory_left = int(arguments.memory * 1e9)
-        feed = recipe.start(1.0)
-        model = Loop(Supervised(model, feed), Schedule(5e-3, STEPS), run).fit()
+        batches = recipe.start(recipe.dataset.labelled)
+        model = Loop(Supervised(model, batches), Schedule(5e-3, STEPS), run).fit()
         model.card = model.card.but(input=replace(model.card.input, size=PREDICTION_SIZE))
     lineage = [{"verb": "base", "images": len(dataset.samples)}]
     model.card = model.card.but(lineage=lineage, threshold=THRESHOLD)

@@ -35,9 +35,11 @@ from growdet.models.heads.centres import CentreOutputs
 from growdet.models.starting import with_classes
 from growdet.structures import Target
 from growdet.training.loop import Loop, Schedule
+from growdet.training.plan import Budget
 from growdet.training.recipe import Recipe
 from growdet.training.recipes import recipe_for
 from growdet.training.run import Run
+from growdet.training.validation import detect_all
 
 MINUTES, SIZE, SHOTS_ENROLLED, SCORED = 45, 224, 10, 500
 TUNING_STEPS, INNER_STEPS, INNER_RATE = 40, 5, 0.02
@@ -74,14 +76,14 @@ class Maml(Baseline):
         label = int(rng.choice(list(self.examples)))
         own = [self.examples[label][index][0] for index in rng.integers(len(self.examples[label]), size=4)]
         others = [self.composer.samples[index] for index in rng.integers(len(self.composer.samples), size=2)]
-        batch = self.recipe.load([self.composer.single(sample, rng) for sample in own + others])
+        batch = self.recipe.loader.load([self.composer.single(sample, rng) for sample in own + others])
         table = [0 if each == label else -1 for each in range(len(self.model.card.classes))]
         targets, head = (
             [Target(target.boxes.relabelled(table)) for target in batch.targets()],
             self.model.head,
         )
         with torch.no_grad():
-            (level,) = self.model.see(batch.images).levels
+            (level,) = self.model(batch.images).levels
         codes = adapted(head, self.model.generator[0][None], level[:3], targets[:3])
         return head.loss(head([level[3:]], codes), targets[3:])
 
@@ -163,7 +165,7 @@ class Study:
         rows = [json.loads(line) for line in (self.folder / "run/metrics.jsonl").read_bytes().splitlines()]
         steps = rows[-1]["step"] - max(row["step"] for row in rows if "loss/heat" in row)
         recipe = self.recipe(copy.deepcopy(self.model.detector))
-        schedule = replace(recipe.schedule(math.inf), steps=steps)
+        schedule = replace(recipe.schedule(Budget()), steps=steps)
         return Loop(method(recipe.model, recipe), schedule, recipe.run).fit()
 
     def widened(self) -> Detector:
@@ -179,20 +181,24 @@ class Study:
     def fine_tuned(self, method: type[Supervised]) -> Iterator[Detector]:
         for supports in self.draws:
             recipe = self.recipe(self.widened(), supports)
-            yield Loop(method(recipe.model, recipe.start(1)), Schedule(1e-3, TUNING_STEPS), recipe.run).fit()
+            yield Loop(
+                method(recipe.model, recipe.start(recipe.dataset.labelled)),
+                Schedule(1e-3, TUNING_STEPS),
+                recipe.run,
+            ).fit()
 
     def maml(self) -> Iterator[Detector]:
         first = self.meta_trained(Maml).generator[0]
         for supports in self.draws:
             model = self.widened().eval().requires_grad_(False)
             recipe = self.recipe(model, supports)
-            composer, rng = recipe.start(1).composer, np.random.default_rng(self.seed)
+            composer, rng = recipe.start(recipe.dataset.labelled).composer, np.random.default_rng(self.seed)
             for label in map(self.classes.index, VOC_NOVEL):
                 samples = [sample for sample in recipe.dataset.samples if label in sample.boxes.labels]
-                batch = recipe.load([composer.single(sample, rng) for sample in samples])
+                batch = recipe.loader.load([composer.single(sample, rng) for sample in samples])
                 table = [0 if each == label else -1 for each in range(len(self.classes))]
                 targets = [Target(target.boxes.relabelled(table)) for target in batch.targets()]
-                (level,) = model.see(batch.images).levels
+                (level,) = model(batch.images).levels
                 model.head.table.codes[label] = adapted(model.head, first[None], level, targets)[0]
             yield model
 
@@ -210,7 +216,7 @@ class Study:
                 ]
                 for c in range(len(VOC_NOVEL))
             ]
-            weights = torch.stack([reweigher(recipe.load(each).images).mean(0) for each in views])
+            weights = torch.stack([reweigher(recipe.loader.load(each).images).mean(0) for each in views])
             model.head.register_forward_hook(lambda _, __, plain, w=weights: reweigher.outputs(plain, w))
             model.card = model.card.but(classes=VOC_NOVEL)
             yield model
@@ -222,7 +228,7 @@ class Study:
                 self.recipe(model.eval(), self.draws[0]),
                 [*map(self.classes.index, model.card.classes)],
             )
-            _, found = recipe.detect_all(model, self.truth, 0.01, None, limit=100)
+            _, found = detect_all(model, recipe.loader, self.truth, "scoring", limit=100)
             found = [boxes.relabelled(table) for boxes in found]
             metrics = evaluate([sample.boxes for sample in self.truth], found, self.classes, 0.25)
             every, loose = (

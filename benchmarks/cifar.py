@@ -7,7 +7,6 @@ the rows before it add its parts one by one, or are the paper's baselines.
 """
 
 import copy
-import math
 import subprocess
 import sys
 from collections.abc import Callable
@@ -21,7 +20,6 @@ from torch import Tensor, nn
 
 import growdet
 from benchmarks.common import Ledger, Row, benchmark_parser, header
-from growdet.api.closing import remember
 from growdet.api.runs import open_run, plan_run, read_data
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
@@ -30,14 +28,17 @@ from growdet.methods import lucir
 from growdet.methods.incremental_classifier import ClassifierPast, IncrementalClassifier
 from growdet.methods.memory import Memory
 from growdet.models.backbones.dino import DinoV2
-from growdet.models.codebook import Codebook
+from growdet.models.catalog import DINOV2_S
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import read_tensors, write_tensors
 from growdet.models.resnets import by_nearest_mean
 from growdet.models.starting import with_classes
-from growdet.training.coding import Examples, fit_codebook, grow_codebook
+from growdet.prototypes.classifier import PrototypeClassifier
+from growdet.prototypes.fitting import fit
+from growdet.prototypes.support import Examples, SupportSet
 from growdet.training.loop import Loop
+from growdet.training.plan import Budget
 from growdet.training.recipes import recipe_for
 
 PHASES = [(0, 50), *((start, start + 10) for start in range(50, 100, 10))]
@@ -61,7 +62,7 @@ class FineTuning(Arm):
 
 class LwF(FineTuning):
     def holding(self, targets, earlier) -> dict[str, Tensor]:
-        logits = self.seen.outputs.logits[:, : self.past.old], earlier.logits
+        logits = self.passed.outputs.logits[:, : self.past.old], earlier.logits
         new, old = ((each.float() / TEMPERATURE).log_softmax(1) for each in logits)
         return {"distillation": F.kl_div(new, old, reduction="batchmean", log_target=True)}
 
@@ -72,7 +73,7 @@ class ICaRL(LwF):
 
 class CosineScores(Arm):
     def holding(self, targets, earlier) -> dict[str, Tensor]:
-        new = self.model.head.class_layers[0].cosines(self.seen.outputs.features)[:, : self.past.old]
+        new = self.model.head.class_layers[0].cosines(self.passed.outputs.features)[:, : self.past.old]
         old = self.past.earlier.head.class_layers[0].cosines(earlier.features)
         return {"distillation": (new - old).square().sum(1).mean()}
 
@@ -127,7 +128,9 @@ class Cifar:
         """By the class layer, and by the nearest mean if the model has its exemplars'."""
         seen, model = self.labels < len(model.card.classes), DEVICE.place(model.eval())
         with DEVICE.autocast():
-            parts = (model(DEVICE.images(list(part)))[0].features for part in self.pixels[seen].split(64))
+            parts = (
+                model(DEVICE.images(list(part))).outputs.features for part in self.pixels[seen].split(64)
+            )
             features = torch.cat(list(parts)).float()
 
         def right(model: Detector) -> float:
@@ -160,7 +163,7 @@ class Cifar:
 
     def by_arm(self, arm: type[Arm], first: Path, folder: Path, epochs: int) -> Row:
         model = growdet.load(first).detector
-        memory = Memory.beside(first / "model.safetensors" if arm.memory else None, model.card.classes, [])
+        memory = Memory.read(first / "memory", model.card, []) if arm.memory else Memory([])
         scores = [self.accuracy(model)[0]]
         for start, stop in PHASES[1:]:
             options = self.options(start, stop, epochs)
@@ -172,7 +175,7 @@ class Cifar:
             if arm.linear:
                 with torch.no_grad():
                     images = DEVICE.images(list(_pixels(dataset, 50)))
-                    length = float(earlier(images)[0].features.norm(dim=1).mean())
+                    length = float(earlier(images).outputs.features.norm(dim=1).mean())
                 model.head.class_layers[0] = LinearLayer.after(model.head.class_layers[0], stop, length)
                 model.card = model.card.but(classes=dataset.classes)
             else:
@@ -182,14 +185,16 @@ class Cifar:
             past.lesson = partial(arm, past=past)
             lucir.imprint(recipe, start)
             model = Loop(
-                past.objective(model, recipe.start(1), "training"), recipe.schedule(math.inf), run
+                past.objective(model, recipe.start(recipe.dataset.labelled), "training"),
+                recipe.schedule(Budget()),
+                run,
             ).fit()
-            memory = remember(model, recipe, Memory(dataset.classes, memory.exemplars))
+            memory = Memory(dataset.classes, memory.exemplars).with_exemplars(model, recipe, dataset.labelled)
             scores.append(self.accuracy(model)[0])
         return _summary(scores)
 
     def on_dinov2(self, folder: Path) -> Row:
-        """grow-s's codebook alone, grown as `learn` grows it, with no memory and no gradient."""
+        """grow-s's classifier alone, grown as `learn` grows it, with no memory and no gradient."""
         training = read_dataset(self.folder / "train").with_classes(self.classes)
         chosen = [s for s in training.samples if int(s.path.stem) < DINO_EXAMPLES]
         labels, numbers = torch.tensor([s.boxes.labels[0] for s in chosen]), torch.arange(len(chosen))
@@ -199,14 +204,16 @@ class Cifar:
             parts = {"training": chosen, "test": scored}
             write_tensors(file, {name: _described(Dataset([], each)) for name, each in parts.items()}, {})
         features, _ = read_tensors(file)
-        examples = Examples(features["training"], labels, numbers, numbers)
-        queries, codebook, scores = features["test"], Codebook(), []
+        examples = Examples(features["training"].half(), labels, numbers)
+        queries, classifier, scores = features["test"], PrototypeClassifier(), []
         for start, stop in PHASES:
-            own = examples[(labels >= start) & (labels < stop)]
-            taught = [label >= start for label in range(stop)]
-            codebook.set(*(grow_codebook(codebook, own, taught) if start else fit_codebook(own, [1] * stop)))
+            support = SupportSet()
+            for row in numbers[(labels >= start) & (labels < stop)].tolist():
+                support.add(row, examples[row : row + 1])
+            rows = {label: label if label < start else None for label in range(stop)}
+            classifier = fit(support, classifier, rows, box_counts=[int(label >= start) for label in rows])
             seen = truths < stop
-            scores.append(100 * float((codebook(queries[seen]).argmax(1) == truths[seen]).float().mean()))
+            scores.append(100 * float((classifier(queries[seen]).argmax(1) == truths[seen]).float().mean()))
         return _summary(scores)
 
 
@@ -216,8 +223,8 @@ def _pixels(dataset: Dataset, every: int = 1) -> Tensor:
 
 
 def _described(dataset: Dataset) -> Tensor:
-    """Three blocks' summary tokens, and the mean patch of the last two, in place of a box's descriptor."""
-    backbone, rows = DinoV2(), []
+    """Three blocks' summary tokens, and the mean patch of the last two, in place of a box's embedding."""
+    backbone, rows = DinoV2(DINOV2_S), []
     for part in _pixels(dataset).split(12):
         images = F.interpolate(DEVICE.images(list(part)), DINO_SIDE, mode="bicubic").clamp(0, 1)
         with DEVICE.autocast():

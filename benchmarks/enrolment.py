@@ -19,7 +19,6 @@ from benchmarks.sets import TASKS, alone, showing
 from growdet.data.reading import read_dataset
 from growdet.methods.enrolment import enrol, pick_shots
 from growdet.progress import SILENT
-from growdet.training.cache import FeatureCache
 
 DRAWS, MINUTES = 5, 10
 VOC_NOVEL = ["bird", "bus", "cow", "motorbike", "sofa"]  # split 1
@@ -40,13 +39,13 @@ def protocol(name: str, data: Path, folder: Path, minutes: float, seed: int) -> 
         )
     model = growdet.load(folder / "run")
     score, row = Scorer(model, read_dataset(data / name, purpose="eval", split=scored, classes=novel)), {}
-    examples, cache = whole.with_classes(novel), FeatureCache(model.detector, model.device)
+    examples, device = whole.with_classes(novel), model.device
 
     def enrolled(shots: int, draw: int, groups: list[list[str]]) -> growdet.Model:
         detector = model.detector
         for group in groups:
             detector = enrol(
-                detector, pick_shots(examples.with_classes(group), shots, seed + draw), None, cache, SILENT
+                detector, pick_shots(examples.with_classes(group), shots, seed + draw), None, device, SILENT
             )
         return growdet.Model(detector)
 

@@ -9,7 +9,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -19,10 +18,8 @@ from benchmarks.common import Ledger, Row, benchmark_parser, header
 from benchmarks.sets import TASKS, alone, showing, some
 from growdet.data.reading import read_dataset
 from growdet.data.views import loader
-from growdet.methods.enrolment import enrol
-from growdet.models.heads.locator import codebook_of
-from growdet.progress import SILENT
-from growdet.training.cache import FeatureCache
+from growdet.prototypes.fitting import fit
+from growdet.prototypes.support import Examples, SupportSet
 
 TASK = TASKS["road_signs-few"]
 
@@ -55,9 +52,8 @@ def enrolling(data: Path, folder: Path) -> Row:
             base.enroll(file)
         del os.environ["GROWDET_CACHE"]
 
-    cache = FeatureCache(detector, device)
-    calls = passes, cold, lambda: base.enroll(file), lambda: enrol(detector, supports, None, cache, SILENT)
-    names = "backbone ms", "enroll ms", "features on disk ms", "features in memory ms"
+    calls = passes, cold, lambda: base.enroll(file)
+    names = "backbone ms", "enroll ms", "features on disk ms"
     return dict(zip(names, milliseconds(*calls, rounds=5), strict=True))
 
 
@@ -66,11 +62,11 @@ def predicting(data: Path, folder: Path) -> Row:
     image, base, models = TASK.read(data).samples[0].path, growdet.load("base").detector, []
     for count in 10, 1000:
         detector = copy.deepcopy(base)
-        codebook = codebook_of(detector)
-        means = [code.mean for code in codebook.codes()]
-        blank = replace(codebook.codes()[0], count=0, enrolled=True, prior=0.0)
-        examples = (means[n % 80] + torch.randn(3, len(means[0])) * means[0].std() for n in range(count))
-        codebook.set(codebook.whitenings(), [blank.with_examples(e).with_exemplars(e) for e in examples])
+        means, support = detector.classifier.means, SupportSet()
+        for label in range(count):
+            noisy = means[label % 80] + torch.randn(3, means.shape[1]) * means.std()
+            support.add(label, Examples(noisy.half(), torch.full((3,), label), torch.arange(3)))
+        detector.set_classifier(fit(support, detector.classifier, dict.fromkeys(range(count))))
         detector.card = detector.card.but(classes=[str(number) for number in range(count)])
         models.append(growdet.Model(detector))
     few, many = milliseconds(*(lambda model=model: model.predict(image) for model in models), rounds=25)

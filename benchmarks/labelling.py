@@ -7,7 +7,6 @@ the page does it, with no training. A seed draws the pool from the training spli
 update, open: timed in headless Chromium, against `growdet ui` in a process of its own.
 """
 
-import copy
 import re
 import shutil
 import subprocess
@@ -23,15 +22,17 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 import growdet
 from benchmarks.common import Ledger, Row, benchmark_parser, header
+from benchmarks.scoring import Scorer
 from benchmarks.sets import TASKS, some
-from growdet.api.workspace import Mark, sights
+from growdet.api.workspace import Mark
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
 from growdet.data.synthetic import draw_scene
-from growdet.evaluation.metrics import evaluate
 from growdet.files import write_atomic
+from growdet.inference.proposals import ProposalExtractor
+from growdet.methods import survey
 from growdet.methods.selection import most_useful
-from growdet.models.card import LEAST_CONFIDENCE
+from growdet.models.detector import Detector
 from growdet.workspace.learner import Learner, Taught
 
 MOST_IMAGES, POOL = (
@@ -61,36 +62,29 @@ ALL_SHOWN = """() => document.querySelector("#photo").checkVisibility({ visibili
 
 
 class Replay:
-    """Enrolment never moves a box, so each image is looked at once."""
+    """Enrolment never moves a box, so each image is searched once."""
 
-    def __init__(self, training: Dataset, scored: Dataset, folder: Path) -> None:
-        model = growdet.load("base")
-        self.training, self.scored, self.learner = training, scored, Learner(model.detector, general=True)
-        self.eye = sights.Eye(model.detector, model.device, folder)
-        self.seen = [self.eye.look(sample) for sample in training.samples]
-        self.scored_seen = [self.eye.look(sample) for sample in scored.samples]
-        for sight in self.seen:
-            self.learner.notice(sight)
-        self.learner.recentre()
+    def __init__(self, training: Dataset, scored: Dataset) -> None:
+        self.training, self.base = training, growdet.load("base")
+        self.extractor = ProposalExtractor(self.base.detector, self.base.device)
+        self.seen, self.scorer = (
+            [self.extractor(sample) for sample in training.samples],
+            Scorer(self.base, scored),
+        )
 
-    def taught(self, images: Sequence[int]) -> Learner:
-        learner = copy.deepcopy(self.learner)
+    def taught(self, images: Sequence[int]) -> Detector:
+        learner = Learner(self.base.detector, self.extractor)
         for index in images:
             sample = self.training.samples[index]
             boxes = sample.boxes.objects
-            marks = [Mark("", label, (0, 0, 0, 0)) for label in boxes.labels.tolist()]
-            learner.study(str(index), marks, self.eye.describe(sample, boxes.xyxy))
-        learner.recode([Taught(label, name) for label, name in enumerate(self.training.classes)])
-        return learner
+            marks = [Mark("", *each) for each in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), strict=True)]
+            learner.support.add(index, *learner.embed(sample, marks))
+        learner.refit([Taught(label, name) for label, name in enumerate(self.training.classes)])
+        return learner.detector
 
     def score(self, images: Sequence[int]) -> np.ndarray:
         """AP and AP50, in percent."""
-        learner = self.taught(images)
-        found = sights.detect(learner.detector, self.scored_seen, LEAST_CONFIDENCE)
-        truths = [sample.boxes for sample in self.scored.samples]
-        metrics = evaluate(
-            truths, [each.relabelled(learner.labels) for each in found], self.scored.classes, 0.25
-        )
+        metrics = self.scorer.metrics(growdet.Model(self.taught(images)))
         return 100 * np.array([metrics.ap, metrics.ap50])
 
     def by_next(self, pool: Sequence[int]) -> list[int]:
@@ -98,9 +92,11 @@ class Replay:
         chosen: list[int] = []
         for stage in STAGES:
             left = [index for index in pool if index not in chosen]
-            detector = self.taught(chosen).detector
-            objects = sights.survey(detector, [self.seen[index] for index in left])
-            chosen += [left[at] for at in most_useful(objects, stage - len(chosen), sights.known(detector))]
+            detector = self.taught(chosen)
+            objects = survey.likely_objects(detector, [self.seen[index] for index in left])
+            chosen += [
+                left[at] for at in most_useful(objects, stage - len(chosen), survey.known_classes(detector))
+            ]
         return chosen
 
     def compare(self, seed: int) -> Row:
@@ -123,7 +119,7 @@ def replay(name: str, data: Path, ledger: Ledger, first_seed: int) -> None:
     def prepared() -> Replay:
         training = some(TASKS[name].read(data), MOST_IMAGES)
         scored = read_dataset(data / TASKS[name].whole, purpose="eval", split=TASKS[name].scored_split)
-        return Replay(training, scored.with_classes(training.classes), ledger.place(f"{name} sights"))
+        return Replay(training, scored.with_classes(training.classes))
 
     seeds = range(first_seed, first_seed + SEEDS)
     rows = [ledger.row(f"{name} seed {seed}", lambda seed=seed: prepared().compare(seed)) for seed in seeds]

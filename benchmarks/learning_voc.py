@@ -20,7 +20,7 @@ from benchmarks.common import Ledger, Row, benchmark_parser, header
 from benchmarks.scoring import Scorer
 from benchmarks.sets import alone, showing
 from growdet.data.reading import read_dataset
-from growdet.models.heads.locator import codebook_of
+from growdet.prototypes.classifier import PrototypeClassifier
 
 JOINT_MINUTES = 20
 # The number of classes after each phase.
@@ -33,11 +33,13 @@ def later_minutes(classes: int) -> float:
 
 
 def fine_tuned(earlier: growdet.Model, data: Path, **options) -> growdet.Model:
-    """Plain training on the new labels. The old codes are then put back, or nothing could name an old class."""
+    """Plain training on the new labels. The old prototypes are then put back, or nothing could name an old class."""
     detector = copy.deepcopy(growdet.train(data, start=earlier.path, memory=0, **options).detector)
-    old, new = codebook_of(earlier.detector), codebook_of(detector)
-    codes = [replace(code, whitening=len(old.whitenings())) for code in new.codes()]
-    new.set(old.whitenings() + new.whitenings(), old.codes() + codes)
+    old, new = earlier.detector.classifier, detector.classifier
+    added = [replace(each, whitening=len(old.whitenings())) for each in new.prototypes()]
+    detector.set_classifier(
+        PrototypeClassifier.of(old.whitenings() + new.whitenings(), old.prototypes() + added)
+    )
     detector.card = detector.card.but(classes=earlier.classes + detector.card.classes)
     return growdet.Model(detector)
 

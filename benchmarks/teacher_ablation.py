@@ -6,7 +6,6 @@ Every arm goes on from one burn-in, for the same number of steps.
 """
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +23,7 @@ from growdet.methods.teacher_student import TeacherStudent
 from growdet.models import catalog
 from growdet.structures import Boxes, Kind
 from growdet.training.loop import Loop
+from growdet.training.plan import Budget
 from growdet.training.recipes import recipe_for
 
 TASK, POOL, WIDTH, SIZE = TASKS["voc07-10"], 1_000, 64, 192
@@ -83,11 +83,11 @@ def arm(name: str, data: Path, first: Path, folder: Path, epochs: int, seed: int
     open_run(settings, run, dataset)
     model = run.device.place(copy.deepcopy(growdet.load(first / "run").detector))
     recipe = recipe_for(model, dataset, settings, run)
-    method = Supervised(model, recipe.feed(dataset.labelled, 1, stream=2))
+    method = Supervised(model, recipe.batches(dataset.labelled, Budget(), stream=2))
     if teacher := ARMS[name]:
         pool = [replace(sample, target=None) for sample in some(TASK.others(data), POOL, seed).samples]
-        method = teacher(method, recipe, *recipe.pool_feed(pool, 1), burn_in=name == "full")
-    run.save(Loop(method, recipe.schedule(math.inf), run).fit())
+        method = teacher(method, recipe, *recipe.pool_source(pool, Budget()), burn_in=name == "full")
+    run.save(Loop(method, recipe.schedule(Budget()), run).fit())
     return TASK.score(folder / "run", data)
 
 

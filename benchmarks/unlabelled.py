@@ -52,8 +52,8 @@ def with_pool(row: str, data: Path, folder: Path, minutes: float, seed: int) -> 
     task, training = TASKS[name], alone(labelled, folder / "data")
     write_atomic(folder / "pool.txt", "\n".join(str(sample.path.resolve()) for sample in pool.samples))
     # Some training images stand in for --val, so that none is held out. Both models are scored, whichever is kept.
-    judges = alone(some(labelled, 30), folder / "judges")
-    words = ["train", training, "--val", judges, "--unlabeled", folder / "pool.txt", *task.start]
+    validation = alone(some(labelled, 30), folder / "validation")
+    words = ["train", training, "--val", validation, "--unlabeled", folder / "pool.txt", *task.start]
     with tempfile.TemporaryDirectory() as cache:
         options = ["--minutes", minutes, "--seed", seed, "--out", folder / "run"]
         values = growdet_command(*words, *options, log=folder / "log", cache=cache)

@@ -30,7 +30,7 @@ SECTIONS = {
     "features": Section(
         24 * GB, "small copies of the photos that were trained on or enrolled, with their features"
     ),
-    "sights": Section(4 * GB, "the boxes that the labelling page found, with their embeddings"),
+    "proposals": Section(4 * GB, "the boxes that the labelling page found, with their embeddings"),
     "engines": Section(2 * GB, "compiled copies of models"),
     "ancestors": Section(GB, "where the run that a saved model came from lies"),
 }

@@ -26,7 +26,7 @@ class Watcher:
 
 
 class Follower(Watcher):
-    """For every process of a team but the first."""
+    """For every process of a group but the first."""
 
     def warn(self, message: str) -> None:
         """The leading process has said it."""

@@ -25,7 +25,7 @@ def stages(parts, tmp_path_factory):
 def heat(model):
     images = torch.rand(1, 3, 96, 128, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        return dict(zip(model.classes, model.detector(images)[0].logits[0], strict=True))
+        return dict(zip(model.classes, model.detector(images).outputs.logits[0], strict=True))
 
 
 def test_the_second_stage_trains_the_generator_alone(stages):

@@ -44,7 +44,7 @@ def test_it_learns_new_classes_within_a_fixed_memory(first, discs, cli, tmp_path
     second = first.learn(discs, classes=["blue", "yellow"], out=tmp_path, memory_total=17, **QUICK)
     for words in [], ["--nearest-mean"]:
         assert json.loads(cli("eval", tmp_path, discs, "--json", *words)[1])["accuracy"] > 0.8
-    memory = Memory.beside(second.path, second.classes, second.classes)
+    memory = Memory.read(tmp_path / "memory", second.card, second.classes)
     assert [len(each) for each in memory.exemplars.values()] == [4] * 4
 
     # Old vectors are frozen until the balancing, which changes nothing but vectors.

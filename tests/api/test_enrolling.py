@@ -1,4 +1,4 @@
-import copy
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -6,13 +6,16 @@ import pytest
 import torch
 
 import growdet
+from growdet.api.workspace import Workspace
 from growdet.data.dataset import Dataset
 from growdet.data.images import read_image
 from growdet.data.reading import read_dataset
 from growdet.data.synthetic import draw_dataset
 from growdet.data.writing import write_dataset
+from growdet.inference.feature_cache import FeatureCache
+from growdet.inference.view_prediction import ViewEngine, predict_sample
 from growdet.models import catalog
-from growdet.models.heads.locator import codebook_of
+from growdet.prototypes.classifier import PrototypeClassifier
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +35,10 @@ def raw(model, data):
         [detector.card.input.views(sample)[0].render(lambda _: read_image(sample.path))]
     )
     with torch.no_grad():
-        (proposals,) = detector.head.propose(*detector(images), 0.001, 50)
+        passed = detector(images)
+        (proposals,) = detector.head.propose(passed.outputs, passed.features, 0.001, 50)
     return proposals.boxes, dict(
-        zip(model.classes, codebook_of(detector).logits(proposals.descriptors).T, strict=True)
+        zip(model.classes, detector.classifier.logits(proposals.embeddings).T, strict=True)
     )
 
 
@@ -73,9 +77,9 @@ def test_shots_added_later_equal_shots_given_at_once(model, more_parts, tmp_path
         write_dataset({"train": part}, "coco", tmp_path / str(half))
         grown = grown.enroll(tmp_path / str(half))
     at_once = model.enroll(more_parts, classes=["gear"])
-    later, whole = (codebook_of(each.detector).codes()[-1] for each in (grown, at_once))
+    later, whole = (each.detector.classifier.prototypes()[-1] for each in (grown, at_once))
     assert later.count == whole.count == dataset.box_counts()["gear"]
-    torch.testing.assert_close(later.mean, whole.mean, atol=1e-4, rtol=0)
+    torch.testing.assert_close(later.mean, whole.mean, atol=1e-3, rtol=0)  # embeddings are float16
 
 
 def test_negatives_lower_one_class_alone(with_gear, more_parts, tmp_path):
@@ -95,6 +99,37 @@ def test_a_folder_of_crops_enrols(model, more_parts, tmp_path):
         for box in sample.boxes.xyxy[:1]:
             read_image(sample.path).crop(box.round().tolist()).save(tmp_path / "gear" / f"{number}.png")
     assert model.enroll(tmp_path).eval(more_parts, classes=["gear"]).ap50 > 0.3
+
+
+def test_a_tiled_model_enrols_an_object_larger_than_a_tile(trained, more_parts):
+    model = growdet.load(trained)
+    model.detector.card = model.card.but(input=replace(model.card.input, tile=32, size=56))
+    gear = model.enroll(more_parts, classes=["gear"], shots=1).detector.classifier.prototypes()[-1]
+    assert gear.count == 1 and gear.mean.any()
+
+
+def test_the_page_enroll_eval_and_predict_agree(more_parts, tmp_path):
+    """From the same photos and boxes they give the same model, and then the same boxes."""
+    dataset = read_dataset(more_parts, classes=["gear", "key"])
+    write_dataset({"train": replace(dataset, samples=dataset.samples[:3])}, "coco", tmp_path / "drawn")
+    shutil.copytree(tmp_path / "drawn", tmp_path / "photos")
+    other = shutil.copy(dataset.samples[3].path, tmp_path / "photos" / "other.jpg")
+    base = growdet.load("base", precision="float32", engine="torch")
+    enrolled = base.enroll(tmp_path / "drawn").forget(*base.classes)
+    with Workspace(tmp_path / "photos", precision="float32") as workspace:
+        workspace.load_model()
+        workspace.wait()
+        on_page, suggested = workspace.model(), workspace.suggestions(["other.jpg"])["other.jpg"]
+    assert on_page.classes == enrolled.classes
+    torch.testing.assert_close(on_page.detector.state_dict(), enrolled.detector.state_dict(), atol=0, rtol=0)
+
+    engine = ViewEngine(enrolled.detector, base.device, FeatureCache(enrolled.detector, base.device).inputs)
+    predicted = enrolled.predict(other, conf=0.05, engine="torch").boxes
+    assert len(predicted) > 1
+    for boxes in suggested, predict_sample(engine, dataset.samples[3], 0.05):
+        np.testing.assert_array_equal(boxes.labels, predicted.labels)
+        np.testing.assert_allclose(boxes.xyxy, predicted.xyxy, atol=0.1)
+        np.testing.assert_allclose(boxes.scores, predicted.scores, atol=0.005)
 
 
 def test_a_twin_of_a_known_class_is_warned_of(with_gear, more_parts, tmp_path):
@@ -129,9 +164,11 @@ def test_bad_input_is_refused_and_writes_nothing(cli, trained, more_parts, tmp_p
 
 
 def test_a_common_class_wins_a_close_call_but_not_against_an_enrolled_one(with_gear):
-    codebook = copy.deepcopy(codebook_of(with_gear.detector))
-    nut, key, gear = codebook.codes()
-    codebook.set(codebook.whitenings(), [nut, replace(nut, prior=5.0), gear])
-    assert codebook(nut.mean[None]).argmax() == 1
-    codebook.set(codebook.whitenings(), [key, replace(nut, prior=5.0), replace(nut, enrolled=True)])
-    assert codebook(nut.mean[None]).argmax() == 2
+    classifier = with_gear.detector.classifier
+    nut, key, gear = classifier.prototypes()
+    classifier = PrototypeClassifier.of(classifier.whitenings(), [nut, replace(nut, prior=5.0), gear])
+    assert classifier(nut.mean[None]).argmax() == 1
+    classifier = PrototypeClassifier.of(
+        classifier.whitenings(), [key, replace(nut, prior=5.0), replace(nut, enrolled=True)]
+    )
+    assert classifier(nut.mean[None]).argmax() == 2

@@ -107,7 +107,7 @@ def test_selection_covers_every_kind_before_it_repeats_one():
     images = [showing(), *[showing(0)] * 6, *[showing(1)] * 3, *[showing(2)] * 3]
     order = most_useful(images, 99)
     assert sorted(order) == list(range(13)) and order[-1] == 0
-    assert sorted(images[index].looks.argmax() for index in order[:3]) == [0, 1, 2]
+    assert sorted(images[index].embeddings.argmax() for index in order[:3]) == [0, 1, 2]
 
 
 def test_selection_prefers_what_the_model_has_not_had():

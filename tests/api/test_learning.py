@@ -10,7 +10,6 @@ from growdet.data.reading import read_dataset
 from growdet.data.writing import write_dataset
 from growdet.methods.incremental import Past
 from growdet.methods.memory import Memory
-from growdet.models.heads.locator import codebook_of
 from growdet.structures import box_iou
 
 
@@ -45,15 +44,15 @@ def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained,
     assert "after, on 7 validation images" in err
 
 
-def test_old_codes_and_whitenings_are_frozen(learnt, trained):
-    before, after = (codebook_of(growdet.load(run).detector) for run in (trained, learnt))
+def test_old_prototypes_and_whitenings_are_frozen(learnt, trained):
+    before, after = (growdet.load(run).detector.classifier for run in (trained, learnt))
     assert torch.equal(after.vectors[:2], before.vectors)
     assert torch.equal(after.basis[:1], before.basis)
 
 
 def test_the_memory_is_bounded_and_knows_what_each_image_labels(learnt):
     classes = ["nut", "key", "gear", "spanner"]
-    memory = Memory.beside(learnt / "model.safetensors", classes, classes)
+    memory = Memory.read(learnt / "memory", growdet.load(learnt).card, classes)
     assert {name: len(samples) for name, samples in memory.exemplars.items()} == dict.fromkeys(classes, 3)
     assert len(list((learnt / "memory").glob("*.jpg"))) == len(memory.samples)
     assert memory.exemplars["nut"][0].target.known == {0, 1}
@@ -98,9 +97,36 @@ def test_bad_input_leaves_the_earlier_run_whole(cli, trained, more_parts, tmp_pa
     assert contents(trained) == before
 
 
-def test_a_memory_cannot_name_a_file_elsewhere(cli, trained, more_parts, tmp_path):
-    run = shutil.copytree(trained, tmp_path / "run")
-    index = json.loads((run / "memory/memory.json").read_text())
+def test_a_memory_cannot_name_a_file_elsewhere(trained, tmp_path):
+    memory = shutil.copytree(trained / "memory", tmp_path / "memory")
+    index = json.loads((memory / "memory.json").read_text())
     index["pictures"][0]["file"] = "../../private.jpg"
-    (run / "memory/memory.json").write_text(json.dumps(index))
-    assert "memory.json is damaged" in cli("learn", run, more_parts, "--out", tmp_path / "next")[2]
+    (memory / "memory.json").write_text(json.dumps(index))
+    with pytest.raises(growdet.GrowdetError, match=r"memory\.json is damaged"):
+        Memory.read(memory, growdet.load(trained).card, ["nut", "key"])
+
+
+QUICK = "--batch", 4, "--epochs", 1, "--imgsz", 112
+
+
+def test_another_projects_memory_at_the_same_path_is_never_replayed(cli, trained, more_parts, tmp_path):
+    run, file = shutil.copytree(trained, tmp_path / "old" / "run"), tmp_path / "more.safetensors"
+    growdet.enroll(run, more_parts, classes=["gear"], shots=1, out=file)
+    run.rename(tmp_path / "old" / "moved")
+    assert cli("train", more_parts, "--classes", "nut,key", *QUICK, "--out", run)[0] == 0
+    learn = "learn", file, more_parts, "--classes", "spanner", *QUICK
+    code, _, err = cli(*learn, "--out", tmp_path / "next")
+    assert code == 0 and "memory of the 3 earlier classes cannot be found" in err
+    assert json.loads((tmp_path / "next/memory/memory.json").read_text())["exemplars"]["nut"] == []
+
+    (tmp_path / "old" / "moved").rename(tmp_path / "renamed")
+    assert growdet.load(file).ancestor.parent == tmp_path / "renamed"
+
+
+def test_a_forgotten_class_leaves_the_memory_even_if_its_name_returns(trained, more_parts, tmp_path):
+    gears = read_dataset(more_parts, classes=["gear"])
+    write_dataset({"train": Dataset(["nut"], gears.samples[:2])}, "coco", tmp_path / "other nuts")
+    model = growdet.forget(trained, "nut").enroll(tmp_path / "other nuts")
+    memory = Memory.read(model.ancestor.parent / "memory", model.card, model.classes)
+    assert model.classes == ["key", "nut"] and list(memory.exemplars) == ["key"]
+    assert all(sample.target.known == {0} and not sample.boxes.labels.any() for sample in memory.samples)

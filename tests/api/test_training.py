@@ -106,6 +106,47 @@ def test_a_stopped_run_is_usable_and_resumes_bit_for_bit(kind, stage, trained, p
     assert_same_tensors(straight / "model.safetensors", stopped / "model.safetensors")
 
 
+def test_resuming_a_finished_run_changes_nothing(cli, trained, parts, tmp_path):
+    run = shutil.copytree(
+        trained, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints", "report.html")
+    )
+    code, _, err = cli("train", parts, "--out", run, "--resume")
+    assert code == 0 and "is finished" in err
+    assert (run / "model.safetensors").read_bytes() == (trained / "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("change", ["boxes", "plan.json", "metrics.jsonl", "checkpoints"])
+def test_a_stopped_run_goes_on_only_from_what_it_had(change, cli, parts, tmp_path):
+    data, run = shutil.copytree(parts.parent, tmp_path / "data") / parts.name, tmp_path / "run"
+    watcher = StopsAt("training", 0.3)
+    with pytest.raises(Interrupted):
+        growdet.train(data, out=run, epochs=1, watcher=watcher, stop=watcher.stop, **QUICK)
+    if change == "boxes":
+        path = next(data.parent.glob("train/labels/*.txt"))
+        path.write_text(
+            "".join(
+                f"{row[0]} 0.5 0.5 0.2 0.{n + 1}\n" for n, row in enumerate(path.read_text().splitlines())
+            )
+        )
+    elif change == "checkpoints":
+        shutil.rmtree(run / change)
+    else:
+        (run / change).write_bytes((run / change).read_bytes()[:20])
+    before = (run / "model.safetensors").read_bytes()
+    code, _, err = cli("train", data, "--out", run, "--resume")
+    assert code == 1 and {"boxes": "has changed"}.get(change, change) in err.splitlines()[-1]
+    assert (run / "model.safetensors").read_bytes() == before
+
+
+def test_one_folder_takes_one_training_at_a_time(parts, tmp_path):
+    class StartsAnother(growdet.Watcher):
+        def advance(self, progress):
+            growdet.train(parts, out=tmp_path, overwrite=True, **QUICK)
+
+    with pytest.raises(growdet.GrowdetError, match="another training is using"):
+        growdet.train(parts, out=tmp_path, watcher=StartsAnother(), **QUICK)
+
+
 def test_a_damaged_cache_changes_no_result(parts, tmp_path, monkeypatch):
     monkeypatch.setenv("GROWDET_CACHE", str(tmp_path / "cache"))
     growdet.train(parts, out=tmp_path / "first", epochs=1, **QUICK)
@@ -128,7 +169,7 @@ def poisoned(monkeypatch):
         def bad_losses(self, step, progress):
             if is_bad(step):
                 return self.model.losses(
-                    self.model.see(torch.full((2, 3, 112, 112), torch.nan)), [Target(Boxes.of())] * 2
+                    self.model(torch.full((2, 3, 112, 112), torch.nan)), [Target(Boxes.of())] * 2
                 )
             return losses(self, step, progress)
 
@@ -251,4 +292,4 @@ def test_with_no_time_only_enough_images_to_show_every_class_are_read(tmp_path):
     )
     model = growdet.train(data, out=tmp_path / "run", minutes=0.001, imgsz=112, memory=0)
     count, _ = json.loads((tmp_path / "run/plan.json").read_text())["views of stream 0"]
-    assert count <= 5 and model.detector.head.codebook.counts.all()
+    assert count <= 5 and model.detector.classifier.counts.all()

@@ -26,7 +26,7 @@ class Listener(growdet.Watcher):
 
 def same_weights(first, second):
     one, other = read_tensors(first)[0], read_tensors(second)[0]
-    return all(torch.equal(one[name], other[name]) for name in one if "codebook" not in name)
+    return all(torch.equal(one[name], other[name]) for name in one if "classifier" not in name)
 
 
 def test_the_better_model_is_kept_and_the_report_shows_why(trained, parts, more_parts, tmp_path):
@@ -39,6 +39,12 @@ def test_the_better_model_is_kept_and_the_report_shows_why(trained, parts, more_
     assert last["pseudo-labels an image/reliable"] > 0 and last["reliable from/nut"] >= 0.3
     report = (tmp_path / "report.html").read_text()
     assert "Labels alone" in report and "model-labelled" in report
+
+
+@pytest.mark.filterwarnings("ignore:the model does not know")
+def test_validation_may_have_a_class_that_training_lacks(parts, more_parts, tmp_path):
+    model = growdet.train(parts, val=more_parts, unlabeled=more_parts, out=tmp_path, **QUICK | {"epochs": 1})
+    assert model.metrics.per_class["gear"] == 0 and (tmp_path / "with-pool.safetensors").exists()
 
 
 def test_the_labels_of_a_pool_are_never_read(parts, more_parts, tmp_path):

@@ -18,7 +18,6 @@ import growdet
 from growdet.api.workspace import Edit, Mark, Workspace
 from growdet.data.reading import read_dataset
 from growdet.data.video import write_video
-from growdet.models.heads.locator import codebook_of
 from growdet.structures import box_iou
 
 
@@ -316,18 +315,18 @@ def test_photos_come_upright_whatever_their_names(tmp_path):
         draw(workspace, "caf\\xe9.png", "a", [[1, 2, 20, 30]])
 
 
-def test_the_contrast_between_classes_follows_every_edit(workspace, truth):
+def test_the_second_whitening_follows_every_edit(workspace, truth):
     workspace.load_model()
     workspace.wait()
 
-    def contrast():
-        return codebook_of(workspace.model().detector).contrast.vectors
+    def vectors():
+        return workspace.model().detector.classifier.second_whitening.vectors
 
     for name in list(truth["0.jpg"])[:2]:
         draw(workspace, "0.jpg", name, truth["0.jpg"][name])
-    before = contrast()
+    before = vectors()
     assert len(before) == 2
     marks = draw(workspace, "1.jpg", name, truth["1.jpg"][name])
-    assert not contrast().equal(before)
+    assert not vectors().equal(before)
     workspace.labels.edit("1.jpg", Edit(remove=[mark.id for mark in marks]))
-    assert contrast().equal(before)
+    assert vectors().equal(before)

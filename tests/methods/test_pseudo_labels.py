@@ -80,13 +80,13 @@ def test_holding_out_never_takes_a_class_away(seed, tmp_path):
     samples = [
         Sample(tmp_path / str(n), 50, 50, Target(apart([1, 1], pair))) for n, pair in enumerate(labels)
     ]
-    dataset = Dataset(list("abcdefgh"), samples)
-    rest, held = hold_out(dataset, seed)
+    dataset, held = Dataset(list("abcdefgh"), samples), hold_out(samples, seed)
+    rest = Dataset(dataset.classes, [sample for sample in samples if sample not in held])
     assert 0 < len(held) <= 3 and len(rest.samples) + len(held) == 12
     assert all(rest.box_counts()[name] for name, count in dataset.box_counts().items() if count)
 
 
-def test_looks_agree_on_one_label_and_a_mirror_cannot_rename_it():
+def test_augmented_passes_agree_on_one_label_and_a_mirror_cannot_rename_it():
     plain = Boxes.of([[0, 0, 10, 10], [50, 0, 60, 10]], [0, 2], [0.6, 0.3])
     mirror = Boxes.of([[0, 0, 10, 12]], 1, 0.6)
     found = pseudo.agreed([plain, mirror, mirror], [False, True, True])

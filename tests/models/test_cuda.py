@@ -17,10 +17,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 GPU = "cuda"
 TWO_RANKS = f"""
 import torch
-from growdet.training.team import Team
-team = Team.join()
-values = torch.full((3,), float(team.rank), device="{GPU}")
-team.average([values])
+from growdet.training.process_group import ProcessGroup
+group = ProcessGroup.join()
+values = torch.full((3,), float(group.rank), device="{GPU}")
+group.average([values])
 assert values.tolist() == [0.5] * 3
 """
 

@@ -27,8 +27,8 @@ def test_a_model_of_format_version_1_predicts_as_it_always_did():
 
 
 def test_a_memory_of_format_version_1_opens_whole():
-    classes = growdet.load(VERSION_1).classes
-    memory = Memory.beside(VERSION_1 / "model.safetensors", classes, classes)
+    model = growdet.load(VERSION_1)
+    memory = Memory.read(model.ancestor.parent / "memory", model.card, model.classes)
     assert {name: len(samples) for name, samples in memory.exemplars.items()} == {"nut": 1, "key": 1}
     assert all(sample.path.is_file() and len(sample.boxes) for sample in memory.samples)
 
@@ -57,9 +57,9 @@ def test_any_damage_is_refused(seed, tmp_path):
 
 def test_a_newer_version_is_refused_as_newer(tmp_path):
     tensors, metadata = read_tensors(VERSION_1 / "model.safetensors")
-    card = json.loads(metadata[KEY]) | {"format_version": 2, "new_field": 1}
+    card = json.loads(metadata[KEY]) | {"format_version": 99, "new_field": 1}
     write_tensors(tmp_path / "model.safetensors", tensors, {KEY: json.dumps(card)})
-    with pytest.raises(ModelError, match=r"format version 2.*upgrade growdet"):
+    with pytest.raises(ModelError, match=r"format version 99.*upgrade growdet"):
         growdet.load(tmp_path).info()
 
 

@@ -64,11 +64,11 @@ def as_mtl(key):
 def test_imported_weights_give_the_same_outputs(size, tmp_path):
     theirs, images = libre_model(size), torch.rand(1, 3, 64, 96)
     ours = import_weights(saved({"model": theirs.state_dict(), "nc": 80}, tmp_path / "w.pt"))
-    expected, points = theirs(images)["predictions"].mT, ours(images)[0].points
+    expected, points = theirs(images)["predictions"].mT, ours(images).outputs.points
     assert ours.card.architecture == f"yolov9-{size}"
     torch.testing.assert_close(points.boxes, expected[..., :4], rtol=1e-3, atol=0.02)
     torch.testing.assert_close(points.logits.sigmoid(), expected[..., 4:], rtol=2e-3, atol=0)
-    assert not torch.allclose(ours(images.flip(3))[0].points.boxes, points.boxes, atol=0.2)
+    assert not torch.allclose(ours(images.flip(3)).outputs.points.boxes, points.boxes, atol=0.2)
 
 
 def test_both_layouts_give_one_model(tensors, tmp_path):

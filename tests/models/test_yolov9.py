@@ -48,7 +48,7 @@ def test_parameter_counts_are_the_published_ones(name, options, fused, unfused, 
 @pytest.mark.parametrize(("height", "width"), [(640, 640), (32, 32), (96, 160)])
 @torch.no_grad()
 def test_points_cover_three_levels(height, width):
-    outputs, _ = built("yolov9-t").eval()(torch.zeros(1, 3, height, width))
+    outputs = built("yolov9-t").eval()(torch.zeros(1, 3, height, width)).outputs
     assert outputs.points.logits.shape == (1, height * width * 21 // 1024, 2)
     assert outputs.points.points[[0, 1, -1]].tolist() == [[4, 4], [12, 4], [width - 16, height - 16]]
     assert [level.shape[1:] for level in outputs.embeddings] == [
@@ -65,10 +65,10 @@ def test_fusion_is_exact_and_can_be_repeated():
                 tensor.uniform_(0.5, 1.5)
             for tensor in norm.bias, norm.running_mean:
                 tensor.normal_(0, 0.3)
-    before = model(images)[0].points
+    before = model(images).outputs.points
     for _ in range(2):
         fuse(model)
-        after = model(images)[0].points
+        after = model(images).outputs.points
         torch.testing.assert_close((after.sides, after.logits), (before.sides, before.logits))
     assert not any(isinstance(part, nn.BatchNorm2d) for part in model.modules())
 
@@ -98,7 +98,7 @@ def test_pgi_is_not_saved_and_changes_no_output(tmp_path):
 def test_pgi_teaches_the_backbone_alone(name, taught):
     model = built(name)
     model.auxiliary = build_pgi(model)
-    model.losses(model.see(torch.rand(2, 3, 64, 64)), TARGETS)["pgi"].backward()
+    model.losses(model(torch.rand(2, 3, 64, 64)), TARGETS)["pgi"].backward()
     for key, parameter in model.named_parameters():
         assert (parameter.grad is not None) == key.startswith((taught, "auxiliary.")), key
 
@@ -111,7 +111,7 @@ def test_class_biases_start_at_five_objects_an_image():
 def test_a_head_can_start_at_the_averages_of_the_data():
     model = built("yolov9-t").eval()
     model.head.expect(torch.tensor([0.02, 0.001]), reach=16)
-    points = model(torch.zeros(1, 3, 64, 64))[0].points
+    points = model(torch.zeros(1, 3, 64, 64)).outputs.points
     assert points.logits[0, 0].tolist() == pytest.approx([math.log(0.02 / 0.98), math.log(0.001)], abs=0.01)
     assert (points.points - points.boxes[0, :, :2]).flatten().tolist() == pytest.approx([16] * 168, abs=0.5)
 
@@ -119,7 +119,7 @@ def test_a_head_can_start_at_the_averages_of_the_data():
 @torch.no_grad()
 def test_decoding_keeps_exactly_the_points_over_the_threshold():
     model = built("yolov9-t")
-    outputs, features = model(torch.rand(2, 3, 64, 64))
+    _, features, _, outputs = model(torch.rand(2, 3, 64, 64))
     scores = outputs.points.logits.sigmoid()
     conf = scores.amax(2).median().item()
     for image, candidates in enumerate(model.head.decode(outputs, features, conf, 300)):
@@ -133,10 +133,10 @@ def test_decoding_keeps_exactly_the_points_over_the_threshold():
 def test_timm_backbones_train_at_any_size_and_reload(name, tmp_path):
     model, images = built(f"timm:{name}"), torch.rand(2, 3, 64, 96)
     model.auxiliary = build_pgi(model)
-    assert all(loss.isfinite() for loss in model.losses(model.see(images), TARGETS).values())
+    assert all(loss.isfinite() for loss in model.losses(model(images), TARGETS).values())
     save_detector(model, tmp_path / "model")
-    expected = model.eval()(images)[0].points.logits
-    torch.testing.assert_close(load_detector(tmp_path / "model")(images)[0].points.logits, expected)
+    expected = model.eval()(images).outputs.points.logits
+    torch.testing.assert_close(load_detector(tmp_path / "model")(images).outputs.points.logits, expected)
 
 
 @pytest.mark.parametrize("name", ["", "nonesuch", "resnet18.nonesuch", "local-dir:weights", "../resnet18"])

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from growdet.data import decoded
 from growdet.data.dataset import Dataset, Sample
 from growdet.evaluation.metrics import evaluate
+from growdet.inference.view_prediction import predict_sample
 from growdet.methods.supervised import Supervised
 from growdet.models.device import Device
 from growdet.models.starting import starting_model
@@ -17,6 +18,7 @@ from growdet.progress import SILENT
 from growdet.structures import Boxes, Target
 from growdet.training.augmented import recoloured
 from growdet.training.loop import Loop
+from growdet.training.plan import Budget, Plan
 from growdet.training.recipes import recipe_for
 from growdet.training.run import Run
 from growdet.training.settings import Settings
@@ -44,11 +46,15 @@ def drawn(folder, classes, count=24):
 
 
 def recipe_of(dataset, folder, **options):
-    run = Run(folder, Device.choose("cpu"), 0, SILENT, threading.Event(), time.monotonic(), None)
+    run = Run(folder, Device.choose("cpu"), 0, SILENT, threading.Event(), Plan(time.monotonic()))
     settings = Settings(**{"verb": "train", "data": "", "imgsz": 96, "batch": 8, "pgi": False} | options)
     torch.manual_seed(0)
     model = run.device.place(starting_model("yolov9-t", "scratch", dataset.classes))
     return recipe_for(model, dataset, settings, run)
+
+
+def started(dataset, folder):
+    return recipe_of(dataset, folder).start(dataset.labelled)
 
 
 def test_large_objects_are_not_cut_up_by_mosaics_until_images_repeat(tmp_path):
@@ -56,7 +62,7 @@ def test_large_objects_are_not_cut_up_by_mosaics_until_images_repeat(tmp_path):
     large = [replace(sample, target=Target(Boxes.of([0, 0, 100, 90]))) for sample in dataset.samples]
 
     def pieces(dataset, step):
-        return np.mean([len(view.pieces) for view in recipe_of(dataset, tmp_path).start(1)(step, 0.5).views])
+        return np.mean([len(view.pieces) for view in started(dataset, tmp_path)(step, 0.5).views])
 
     assert pieces(dataset, 0) > 3
     assert pieces(Dataset(["block"], large), 0) == 1 and pieces(Dataset(["block"], large), LATE) == 4
@@ -64,21 +70,21 @@ def test_large_objects_are_not_cut_up_by_mosaics_until_images_repeat(tmp_path):
 
 def test_a_batch_follows_from_its_step_alone(tmp_path, monkeypatch):
     dataset = drawn(tmp_path, ["block", "north"])
-    feed = recipe_of(dataset, tmp_path).start(1)
-    batches = [feed(step, 0.5).images for step in range(LATE, LATE + 4)]
+    batches_of = started(dataset, tmp_path)
+    batches = [batches_of(step, 0.5).images for step in range(LATE, LATE + 4)]
     monkeypatch.setattr(decoded, "MEMORY_BYTES", 0)
     recipe = recipe_of(dataset, tmp_path)
-    assert recipe.start(1)(LATE + 3, 0.5).images.equal(batches[3])
+    assert recipe.start(recipe.dataset.labelled)(LATE + 3, 0.5).images.equal(batches[3])
     assert not batches[2].equal(batches[3])
-    assert not recipe.feed(dataset.samples, 1, stream=1)(LATE + 3, 0.5).images.equal(batches[3])
+    assert not recipe.batches(dataset.samples, Budget(), stream=1)(LATE + 3, 0.5).images.equal(batches[3])
     assert not recipe.images.kept
 
 
 @pytest.mark.parametrize("progress", [0.5, 0.95])
 def test_boxes_follow_their_pixels_through_mosaic_and_mixup(tmp_path, progress):
-    feed, mixed = recipe_of(drawn(tmp_path, ["block"]), tmp_path).start(1), 0
+    batches_of, mixed = started(drawn(tmp_path, ["block"]), tmp_path), 0
     for step in range(LATE, LATE + 4):
-        batch = feed(step, progress)
+        batch = batches_of(step, progress)
         mixed += len(batch.partners)
         assert max(len(view.pieces) for view in batch.views) == (4 if progress < 0.9 else 1)
         for row, (image, target) in enumerate(zip(batch.images.mean(1), batch.targets(), strict=True)):
@@ -94,7 +100,7 @@ def test_unlabelled_images_take_their_boxes_from_the_lookup(tmp_path):
     dataset = drawn(tmp_path, ["block"])
     truth = {sample.path: sample.target for sample in dataset.samples}
     bare = [Sample(sample.path, sample.width, sample.height) for sample in dataset.samples]
-    batch = recipe_of(dataset, tmp_path).feed(bare, 1, stream=1)(LATE, 0.5)
+    batch = recipe_of(dataset, tmp_path).batches(bare, Budget(), stream=1)(LATE, 0.5)
     assert all(target.known == frozenset() and not len(target.boxes) for target in batch.targets())
     targets = batch.targets(lambda sample: truth[sample.path])
     assert all(target.known is None for target in targets)
@@ -105,12 +111,16 @@ def test_mirror_image_classes_are_never_mirrored(tmp_path):
     dataset = drawn(tmp_path, ["west", "east", "north"])
     recipe = recipe_of(dataset, tmp_path)
 
-    def mirrored(feed):
-        pieces = [piece for step in range(3) for view in feed(step, 0).views for piece in view.pieces]
+    def mirrored(batches_of):
+        pieces = [piece for step in range(3) for view in batches_of(step, 0).views for piece in view.pieces]
         return [piece.sample for piece in pieces if piece.affine.scale_x < 0]
 
-    assert {dataset.classes[sample.boxes.labels[0]] for sample in mirrored(recipe.start(1))} == {"north"}
-    assert not mirrored(recipe.feed([Sample(s.path, 128, 96) for s in dataset.samples], 1, stream=1))
+    assert {
+        dataset.classes[sample.boxes.labels[0]] for sample in mirrored(recipe.start(recipe.dataset.labelled))
+    } == {"north"}
+    assert not mirrored(
+        recipe.batches([Sample(s.path, 128, 96) for s in dataset.samples], Budget(), stream=1)
+    )
 
 
 def test_recolouring_keeps_grey_grey_and_can_be_switched_off():
@@ -124,12 +134,14 @@ def test_recolouring_keeps_grey_grey_and_can_be_switched_off():
 @pytest.mark.parametrize("pgi", [True, False])
 def test_the_setting_decides_whether_pgi_teaches(tmp_path, pgi):
     recipe = recipe_of(drawn(tmp_path, ["block"], 2), tmp_path, pgi=pgi, batch=1, imgsz=32)
-    assert ("pgi" in Supervised(recipe.model, recipe.start(1)).losses(0, 0)) == pgi
+    assert ("pgi" in Supervised(recipe.model, recipe.start(recipe.dataset.labelled)).losses(0, 0)) == pgi
 
 
 def test_it_learns_from_scratch(tmp_path):
     dataset = drawn(tmp_path, ["block", "north"])
     recipe = recipe_of(dataset, tmp_path, epochs=40)
-    model = Loop(Supervised(recipe.model, recipe.start(1)), recipe.schedule(np.inf), recipe.run).fit()
-    found = [recipe.detect(model, sample, 0.001) for sample in dataset.samples]
+    model = Loop(
+        Supervised(recipe.model, recipe.start(recipe.dataset.labelled)), recipe.schedule(Budget()), recipe.run
+    ).fit()
+    found = [predict_sample(recipe.loader.engine(model), sample, 0.001) for sample in dataset.samples]
     assert evaluate([sample.boxes for sample in dataset.samples], found, dataset.classes, 0.25).ap50 > 0.7

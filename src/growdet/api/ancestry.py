@@ -1,30 +1,64 @@
-"""Finding the memory of a model that was saved outside its run.
+"""Finding the memory of a model.
 
-The way there is noted in the user's cache and not in the model's file, which is shared and must name no path.
+The model's card names its memory by content. Where that lies is noted in the user's cache and not in the model's
+file, which is shared and must name no path. A place is only a hint: what is there must match.
 """
 
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from growdet.data.images import content_hash
-from growdet.files import cache_folder, write_atomic
-from growdet.models.locating import MEMORY_FOLDER
+from growdet.disk_cache import DiskCache
+from growdet.errors import GrowdetError
+from growdet.files import cache_folder
+from growdet.models.card import Card
+from growdet.models.locating import MEMORY_FOLDER, MODEL_FILE
 
-
-def _note_of(model_file: Path) -> Path:
-    return cache_folder("ancestors") / content_hash(model_file)
+if TYPE_CHECKING:
+    from growdet.models.detector import Detector
 
 
 def note(model_file: Path, ancestor: Path | None) -> None:
     if ancestor:
-        with suppress(OSError):  # a read-only cache must not stop a model from being saved
-            write_atomic(_note_of(model_file), os.fsencode(ancestor))
+        DiskCache("ancestors").put(content_hash(model_file), os.fsencode(ancestor))
 
 
 def trace(model_file: Path) -> Path | None:
-    if (model_file.parent / MEMORY_FOLDER).is_dir():
-        return model_file.absolute()
-    if model_file.is_file() and (noted := _note_of(model_file)).is_file():
-        return Path(os.fsdecode(noted.read_bytes()))
+    """The model file that the memory of this one lies beside, if it can be found."""
+    from growdet.models.file import load_detector
+
+    with suppress(GrowdetError):
+        model = load_detector(model_file)
+        for run in _places(model_file.absolute(), model.card):
+            if holds_memory_of(model, run):
+                return run / MODEL_FILE
     return None
+
+
+def holds_memory_of(model: Detector, run: Path) -> bool:
+    from growdet.methods.memory import INDEX
+    from growdet.models.file import features_digest, load_detector
+
+    try:
+        name = content_hash(run / MEMORY_FOLDER / INDEX)
+        if model.card.memory:
+            return model.card.memory == name
+        # A model of format version 1 names no memory, so it must share its network with the run's own.
+        own = load_detector(run / MODEL_FILE)
+        return not own.card.memory and features_digest(own) == features_digest(model)
+    except GrowdetError:
+        return False
+
+
+def _places(model_file: Path, card: Card) -> list[Path]:
+    """Its own folder, the run that was noted, and the runs near it, in case that one was moved or renamed."""
+    digest, folder = content_hash(model_file), model_file.parent
+    noted = DiskCache("ancestors").get(digest)
+    with suppress(OSError):
+        noted = noted or (cache_folder("ancestors") / digest).read_bytes()  # as format version 1 noted it
+    near = (
+        [*folder.glob(f"*/{MEMORY_FOLDER}"), *folder.glob(f"runs/*/{MEMORY_FOLDER}")] if card.memory else []
+    )
+    return [folder, *([Path(os.fsdecode(noted)).parent] if noted else []), *(each.parent for each in near)]

@@ -6,16 +6,14 @@ from typing import Unpack
 from growdet.api.data import DataOptions, introduce
 from growdet.api.model import Model, ModelLike, load
 from growdet.data.dataset import Dataset
+from growdet.data.inputs import Inputs
 from growdet.data.reading import read_dataset
-from growdet.errors import DataError, GrowdetError
-from growdet.files import PathLike, refuse_existing
+from growdet.errors import DataError, GrowdetError, ModelError
+from growdet.files import PathLike
 from growdet.methods import enrolment
 from growdet.methods.generated_codes import enrol_generated
 from growdet.models.detector import Detector
-from growdet.models.heads.centres import CentreHead
-from growdet.models.heads.locator import codebook_of
 from growdet.progress import SILENT, Watcher
-from growdet.training.cache import FeatureCache
 
 
 def _read_boxes(
@@ -58,20 +56,23 @@ def enroll(
     Each box of `negatives` is labelled with the class that it is not. With `landmarks`, DATA's keypoints are
     enrolled, and a grow-s gives way to a model of those points alone.
     """
-    if out is not None:
-        refuse_existing(Path(out), overwrite)
     if data is None and negatives is None:
         raise GrowdetError("there is nothing to enrol: give DATA, or --negatives")
     if (shots is not None and shots < 1) or seed < 0:
         raise GrowdetError("--shots must be 1 or more, and --seed 0 or more")
     source = load(model, device=device, precision=precision)
+    if out is not None:
+        Inputs([source.path], [data, negatives], options.get("images")).claim_file(out, overwrite)
     detector = source.detector
-    generated, finds_points = isinstance(detector.head, CentreHead), detector.card.task == "landmarks"
-    if not generated:
-        codebook_of(detector)
-    elif negatives is not None:
+    generated, finds_points = detector.family.enrols_by == "generator", detector.card.task == "landmarks"
+    if not detector.family.enrols_by:
+        raise ModelError(
+            f"a {detector.card.architecture} has no prototypes: enrol into a grow-s and distil that with "
+            "train --teacher, or train the class in with growdet learn"
+        )
+    if generated and negatives is not None:
         raise GrowdetError(f"a {detector.card.architecture} takes no --negatives: enrol into a grow-s")
-    elif landmarks and not finds_points:
+    if generated and landmarks and not finds_points:
         raise GrowdetError("this model was trained on boxes: enrol the landmarks into base")
     landmarks |= finds_points
     supports = None if data is None else _read_boxes("Examples", data, watcher, landmarks, options)
@@ -82,13 +83,12 @@ def enroll(
     opposed = None if negatives is None else _read_boxes("Negatives", negatives, watcher, landmarks, {})
     if landmarks and not finds_points:
         detector = enrolment.for_landmarks(detector)
-    cache = FeatureCache(detector, source.device)
-    return _keep(enrolment.enrol(detector, supports, opposed, cache, watcher), source, out)
+    return _keep(enrolment.enrol(detector, supports, opposed, source.device, watcher), source, out)
 
 
 def forget(model: ModelLike, *classes: str, out: PathLike | None = None, overwrite: bool = False) -> Model:
     """Remove classes. Forgetting an enrolled class gives back the outputs from before it."""
-    if out is not None:
-        refuse_existing(Path(out), overwrite)
     source = load(model)
+    if out is not None:
+        Inputs([source.path]).claim_file(out, overwrite)
     return _keep(enrolment.forget(source.detector, classes), source, out)

@@ -123,25 +123,27 @@ def _not_yet_labelled(images: list[Path], sources: Sequence[PathLike], watcher: 
 
 
 def _most_useful(model: Model, images: list[Path], count: int, watcher: Watcher) -> list[Path]:
-    has_codes = model.card.architecture.startswith("grow-") and not model.exported
-    surveys, known = (_by_looks if has_codes else _by_scores)(model, images, watcher)
+    proposes = not model.exported and model.detector.family.proposes
+    surveys, known = (_by_embeddings if proposes else _by_scores)(model, images, watcher)
     if not surveys:
         raise DataError("no image of the source can be read")
     readable = list(surveys)
     return [readable[index] for index in selection.most_useful(list(surveys.values()), count, known)]
 
 
-def _by_looks(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
-    from growdet.workspace import sights
+def _by_embeddings(model: Model, images: list[Path], watcher: Watcher) -> Surveys:
+    from growdet.inference.proposals import ProposalExtractor
+    from growdet.methods import survey
 
-    eye, surveys = sights.Eye(model.detector, model.device, held=0), {}
+    extract, surveys = ProposalExtractor(model.detector, model.device, held=0), {}
     for position, image in enumerate(images):
         watcher.advance(Progress("choosing images", position / len(images)))
         try:
-            (surveys[image],) = sights.survey(model.detector, [eye.look(Sample(image, *image_size(image)))])
+            proposals = extract(Sample(image, *image_size(image)))
+            (surveys[image],) = survey.likely_objects(model.detector, [proposals])
         except DataError as error:
             watcher.warn(f"skipped: {error}")
-    return surveys, sights.known(model.detector)
+    return surveys, survey.known_classes(model.detector)
 
 
 def _by_scores(model: Model, images: list[Path], watcher: Watcher) -> Surveys:

@@ -67,21 +67,21 @@ def predict(
     With `distributed`, torchrun's processes must all make this call. They share the work, and each gets all results.
     """
     _check_numbers(conf, reconnect, max_detections=max_detections, stride=stride, max_frames=max_frames)
-    team = None
+    group = None
     if distributed and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         from growdet.api import sharing
 
-        team = sharing.Team.join()
-    agree = team.agree if team else alone
+        group = sharing.ProcessGroup.join()
+    agree = group.agree if group else alone
     media = agree(partial(find_media, sources))
-    if team and not all(isinstance(each, Path) for each in media):
+    if group and not all(isinstance(each, Path) for each in media):
         raise GrowdetError("torchrun shares files among its processes: predict a camera or stream without it")
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
     if unknown := [name for name in classes or () if name not in loaded.classes]:
         raise GrowdetError(f"the model has no class '{unknown[0]}': growdet info lists its classes")
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
-    watcher = watcher if not team or team.leads else Follower()
+    watcher = watcher if not group or group.is_rank_zero else Follower()
     pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
@@ -98,8 +98,8 @@ def predict(
     def outcomes() -> Iterator[Prediction]:
         with closing(pictures.read()) as images:
             chosen = map(noted, islice(images, max_frames))
-            if team:
-                found = sharing.shared(team, find, chosen, threads, loaded.card)
+            if group:
+                found = sharing.shared(group, find, chosen, threads, loaded.card)
             else:
                 found = overlapped(find, chosen, threads)
             with closing(found):  # type: ignore[type-var]
@@ -116,7 +116,7 @@ def predict(
     stream = _of_classes(stream, [*map(loaded.classes.index, classes)]) if classes else stream
     stream = _naming_the_cap(tracking.tracked(stream, threshold) if track else stream, watcher)
     inputs = Inputs(models=[loaded.path], sources=list(_named(sources)))
-    return Predictions(stream, pictures, inputs, watcher, not team or team.leads, agree)
+    return Predictions(stream, pictures, inputs, watcher, not group or group.is_rank_zero, agree)
 
 
 def _named(sources: Iterable[Any]) -> Iterator[PathLike]:

@@ -1,5 +1,6 @@
-"""How `train` and `learn` begin: their options, their data and their run folder."""
+"""How `train` and `learn` begin and end: their options, their data and their run folder."""
 
+import hashlib
 import itertools
 import json
 import os
@@ -7,29 +8,56 @@ import shutil
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 
 from growdet.api.data import DataOptions, introduce
+from growdet.api.model import Model
 from growdet.api.scoring import numbered_as
-from growdet.data.dataset import Dataset, Sample
+from growdet.data.dataset import Dataset
+from growdet.data.inputs import Inputs
+from growdet.data.output_folder import OutputFolder
 from growdet.data.pool import Pool
 from growdet.data.reading import read_dataset, read_validation
 from growdet.errors import DataError, GrowdetError
-from growdet.files import PathLike, refuse_existing, write_atomic
+from growdet.evaluation.metrics import Metrics
+from growdet.evaluation.report import Section
+from growdet.files import PathLike, files_under, write_atomic
+from growdet.methods import lucir
 from growdet.methods.enrolment import refuse_near_names
-from growdet.methods.semi_supervised import ALONE_FILE, POOLED_FILE, hold_out
-from growdet.models import catalog
+from growdet.methods.memory import Memory
+from growdet.methods.semi_supervised import ALONE_FILE, POOLED_FILE
+from growdet.methods.teaching import Data
 from growdet.models.card import Card
+from growdet.models.detector import Detector
 from growdet.models.device import Device
+from growdet.models.file import load_detector
+from growdet.models.locating import MEMORY_FOLDER, MODEL_FILE
+from growdet.models.resnets import set_exemplar_means
 from growdet.progress import SILENT, Follower, Watcher
-from growdet.training.run import CHECKPOINTS, LOG_FILE, PLAN_FILE, REPORT_FILE, SETTINGS_FILE, Run
+from growdet.training.final_evaluation import score_and_report
+from growdet.training.plan import Plan
+from growdet.training.process_group import ProcessGroup
+from growdet.training.recipe import Recipe
+from growdet.training.run import CHECKPOINTS, LOG_FILE, PLAN_FILE, REPORT_FILE, SETTINGS_FILE, Run, read_rows
 from growdet.training.settings import Settings
-from growdet.training.team import Team
 
+RUN_FILES = (
+    PLAN_FILE,
+    LOG_FILE,
+    REPORT_FILE,
+    ALONE_FILE,
+    POOLED_FILE,
+    CHECKPOINTS,
+    MEMORY_FOLDER,
+    MODEL_FILE,
+    SETTINGS_FILE,
+)
+LOCK_FILE = ".lock"
 LEAST_OWN_POOL = 0.5  # images with no label file make a pool alone if there are so many for each labelled one
 
 
@@ -59,9 +87,19 @@ def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def plan_run(out: PathLike | None, options: dict[str, Any]) -> tuple[Settings, Run]:
-    """Check the options and start the clock. Nothing is written yet."""
-    started, team = options.pop("started", time.monotonic()), Team.join()
+def _run_files(folder: Path) -> list[str]:
+    """Those that a run wrote. A run is known by its settings."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if json.loads((folder / SETTINGS_FILE).read_bytes())["verb"] in ("train", "learn"):
+            return [file for name in RUN_FILES for file in files_under(folder / name)]
+    return []
+
+
+def plan_run(
+    out: PathLike | None, options: dict[str, Any], models: Sequence[Path] = ()
+) -> tuple[Settings, Run]:
+    """Check the options and start the clock. Nothing is written yet. `models` are files that the run reads."""
+    started, group = options.pop("started", time.monotonic()), ProcessGroup.join()
     watcher, stop = options.pop("watcher", SILENT), options.pop("stop", threading.Event())
     device = Device.choose(options.pop("device", None), options.pop("precision", None))
     resume, overwrite = options.pop("resume", False), options.pop("overwrite", False)
@@ -69,43 +107,49 @@ def plan_run(out: PathLike | None, options: dict[str, Any]) -> tuple[Settings, R
     if isinstance(given.get("unlabeled"), str):
         given["unlabeled"] = [given["unlabeled"]]
 
-    def look() -> tuple[Path, Settings, bool, float]:
+    def inspect() -> tuple[Path, Settings, bool, float]:
         """The folder, the settings, whether the run has begun, and the seconds that it has spent."""
         numbered = (Path("runs", f"{options['verb']}-{number}") for number in itertools.count(1))
         folder = Path(out) if out else next(path for path in numbered if not path.exists())
         if resume and (folder / SETTINGS_FILE).is_file():
-            rows = (folder / LOG_FILE).read_bytes().splitlines() if (folder / LOG_FILE).exists() else []
-            spent = json.loads(rows[-1])["seconds"] if rows else 0
+            read_rows(folder / PLAN_FILE)
+            spent = max((row.get("seconds", 0) for row in read_rows(folder / LOG_FILE)), default=0)
             return folder, Settings.resumed(folder / SETTINGS_FILE, given), True, spent
         settings = Settings.checked(**given)
-        if folder.is_file():
-            raise GrowdetError(f"{folder} is a file, and a run needs a folder: choose another --out")
-        refuse_existing(folder, overwrite)
+        data = [settings.data, settings.val, *settings.unlabeled]
+        inputs = Inputs(models, data, settings.images, settings.unlabeled)
+        OutputFolder(folder, inputs, _run_files).claim(RUN_FILES, overwrite)
         return folder, settings, False, 0
 
-    folder, settings, resumed, spent = team.agree(look)
+    folder, settings, resumed, spent = group.agree(inspect)
     torch.manual_seed(settings.seed)
-    deadline = started - spent + 60 * settings.minutes if settings.minutes else None
-    watcher = watcher if team.leads else Follower()
-    return settings, Run(
-        folder, device, settings.seed, watcher, stop, started - spent, deadline, resumed, team
-    )
+    plan = Plan(started - spent, settings.minutes and 60 * settings.minutes)
+    watcher = watcher if group.is_rank_zero else Follower()
+    return settings, Run(folder, device, settings.seed, watcher, stop, plan, resumed, overwrite, group)
 
 
-@dataclass(frozen=True)
-class Data:
-    """All that a run reads, numbered by the classes that its model will have."""
+def finished_model(run: Run) -> Model | None:
+    """The model of a resumed run that has nothing left to do. It stays as it is."""
 
-    training: Dataset
-    validation: Dataset | None
-    pool: Pool | None
+    def is_finished() -> bool:
+        if (run.folder / REPORT_FILE).exists() or any(
+            "finished" in plan for plan in read_rows(run.folder / PLAN_FILE)
+        ):
+            return True
+        if (run.folder / LOG_FILE).exists() and not any((run.folder / CHECKPOINTS).glob("*.safetensors")):
+            raise GrowdetError(
+                f"{run.folder} has lost its checkpoints, so it cannot go on: use its model as it is, or train again"
+            )
+        return False
 
-    def without_pool(self) -> Data:
-        return replace(self, pool=None)
+    if not (run.resumed and run.group.agree(is_finished)):
+        return None
+    run.say(f"{run.folder} is finished, and stays as it is.")
+    return _as_model(run.group.agree(lambda: load_detector(run.folder / MODEL_FILE)), run)
 
-    def split(self, seed: int) -> tuple[Dataset, list[Sample]]:
-        """The images to start on, and those held out to judge the pool if nothing else can."""
-        return hold_out(self.training, seed) if self.pool and not self.validation else (self.training, [])
+
+def _as_model(detector: Detector, run: Run) -> Model:
+    return Model(detector.cpu(), run.folder / MODEL_FILE, str(run.device.torch_device), run.device.precision)
 
 
 def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bool = False) -> Data:
@@ -155,13 +199,12 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
     return Data(labelling_only(dataset).with_classes(classes), validation, pool)
 
 
-def check_task(card: Card, settings: Settings, read: Data) -> None:
+def check_task(model: Detector, settings: Settings, read: Data) -> None:
     """Refuse data that the model cannot learn from."""
+    card, learns = model.card, model.family.learns
     if card.task == "classification" and not read.training.crops:
         raise DataError(f"a {card.architecture} names whole images: give it a folder for each class")
-    if card.architecture == catalog.POINTS or (
-        settings.landmarks and not card.architecture.startswith("centernet")
-    ):
+    if not learns or (settings.landmarks and "landmarks" not in learns):
         raise GrowdetError(
             f"a {card.architecture} cannot train on landmarks: use growdet enroll, or train --model centernet-r18"
         )
@@ -172,15 +215,66 @@ def check_task(card: Card, settings: Settings, read: Data) -> None:
 
 
 def open_run(settings: Settings, run: Run, dataset: Dataset) -> None:
-    """Make the folder. Of an earlier run in it only what a run writes is removed, and its model goes last."""
-    if run.team.leads and not run.resumed:
-        (run.folder / SETTINGS_FILE).unlink(
-            missing_ok=True
-        )  # first, so that a half-cleared run never resumes
-        shutil.rmtree(run.folder / CHECKPOINTS, ignore_errors=True)
-        for name in (PLAN_FILE, LOG_FILE, REPORT_FILE, ALONE_FILE, POOLED_FILE):
-            (run.folder / name).unlink(missing_ok=True)
-        write_atomic(run.folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
-    summary = {"images": len(dataset.labelled), "boxes": dataset.box_counts()}
-    if run.decide("data", lambda: summary) != summary:
-        raise DataError(f"{settings.data} has changed since {run.folder} began: start again with --overwrite")
+    """Take the folder for this run alone, and check that a resumed run's data is what it began with."""
+    run.group.agree(lambda: _take_folder(settings, run))
+    facts = {
+        "data": {"images": len(dataset.labelled), "boxes": dataset.box_counts()},
+        "labels": _digest(dataset),
+    }
+    for name, fact in facts.items():
+        if run.decide(name, lambda fact=fact: fact) != fact:  # type: ignore[misc]
+            raise DataError(
+                f"{settings.data} has changed since {run.folder} began: start again with --overwrite"
+            )
+
+
+def _take_folder(settings: Settings, run: Run) -> None:
+    """Of an earlier run only what a run writes is removed. Its model stays until the new one replaces it."""
+    try:
+        run.held.enter_context(FileLock(run.folder / LOCK_FILE, thread_local=False).acquire(blocking=False))
+    except Timeout as error:
+        raise GrowdetError(
+            f"another training is using {run.folder}: wait for it, or choose another --out"
+        ) from error
+    if run.resumed:
+        return
+    if (run.folder / SETTINGS_FILE).exists() and not run.overwrites:
+        raise GrowdetError(f"another training has just used {run.folder}: choose another --out")
+    for name in (CHECKPOINTS, MEMORY_FOLDER):
+        shutil.rmtree(run.folder / name, ignore_errors=True)
+    for name in (PLAN_FILE, LOG_FILE, REPORT_FILE, ALONE_FILE, POOLED_FILE):
+        (run.folder / name).unlink(missing_ok=True)
+    write_atomic(run.folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
+
+
+def _digest(dataset: Dataset) -> str:
+    """Of every box, and of each image's name and length. The data may move to another folder."""
+    digest = hashlib.sha256()
+    for sample in dataset.labelled:
+        boxes, known = sample.boxes, sorted(sample.target.known or ()) if sample.target else []
+        digest.update(repr((sample.path.name, sample.path.stat().st_size, known)).encode())
+        digest.update(boxes.xyxy.tobytes() + boxes.labels.tobytes() + boxes.kinds.tobytes())
+    return digest.hexdigest()
+
+
+def close_run(
+    model: Detector, recipe: Recipe, read: Data, memory: Memory, sections: Sequence[Section]
+) -> Model:
+    """Store the memory, the model and the report."""
+    run = recipe.run
+    if model.card.task == "classification":
+        found = lucir.features_at_objects(model, recipe, memory.samples)
+        set_exemplar_means(
+            model, lucir.unit_means(found[0], len(memory.classes)) if found else torch.zeros(())
+        )
+
+    def close() -> tuple[Card, Metrics]:
+        model.card = model.card.but(memory=memory.write(run.folder, recipe.rule))
+        metrics = score_and_report(model, recipe, read.training, read.validation, sections)
+        return model.card, metrics
+
+    model.card, metrics = run.group.agree(close)
+    run.decide("finished", lambda: True)
+    result = _as_model(model, run)
+    result.metrics = metrics
+    return result

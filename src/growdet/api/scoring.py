@@ -13,7 +13,7 @@ from growdet.evaluation import metrics
 from growdet.files import PathLike
 from growdet.inference import predictor
 from growdet.inference.overlap import overlapped
-from growdet.models.card import LEAST_CONFIDENCE, MAX_DETECTIONS
+from growdet.models.card import LEAST_CONFIDENCE
 from growdet.progress import SILENT, Progress, Watcher
 
 
@@ -28,11 +28,6 @@ def numbered_as(dataset: Dataset, classes: Sequence[str], watcher: Watcher) -> D
             f"the model does not know {', '.join(unknown)}, which score 0: --classes leaves them out"
         )
     return dataset.with_classes([*classes, *unknown])
-
-
-def detection_limit(dataset: Dataset) -> int:
-    """Room for every object of the most crowded image, and for mistakes."""
-    return max(MAX_DETECTIONS, 3 * max(len(sample.boxes) for sample in dataset.samples))
 
 
 def evaluate(
@@ -61,7 +56,7 @@ def evaluate(
     dataset = numbered_as(read, loaded.card.classes, watcher)
     # A model's class that DATA does not label is neither right nor wrong.
     scored = [index if name in read.classes else -1 for index, name in enumerate(dataset.classes)]
-    runner, limit, truths, found = loaded.engine.for_many(), detection_limit(dataset), [], []
+    runner, limit, truths, found = loaded.engine.for_many(), metrics.detection_limit(dataset), [], []
     find = partial(predictor.attempt, runner, rule, LEAST_CONFIDENCE, limit)
     outcomes = overlapped(find, (sample.path for sample in dataset.samples), runner.workers + 1)
     for position, (sample, outcome) in enumerate(zip(dataset.samples, outcomes, strict=True)):

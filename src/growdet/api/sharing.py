@@ -11,22 +11,26 @@ from growdet.inference.overlap import overlapped
 from growdet.inference.prediction import Prediction
 from growdet.inference.predictor import origin_of
 from growdet.models.card import Card
-from growdet.training.team import Team as Team
+from growdet.training.process_group import ProcessGroup as ProcessGroup
 
 SENT = "width", "height", "boxes", "capped"
 
 
 def shared(
-    team: Team, find: Callable[[Any], Prediction | DataError], images: Iterable[Any], threads: int, card: Card
+    group: ProcessGroup,
+    find: Callable[[Any], Prediction | DataError],
+    images: Iterable[Any],
+    threads: int,
+    card: Card,
 ) -> Iterator[Prediction | DataError]:
     """Every process goes through the same images, predicts those that are its turn, and gets the others'."""
 
     def own(turn: tuple[int, Any]) -> tuple[int, Any, Prediction | DataError | None]:
-        owner, image = turn[0] % team.size, turn[1]
-        return owner, image, find(image) if owner == team.rank else None
+        owner, image = turn[0] % group.size, turn[1]
+        return owner, image, find(image) if owner == group.rank else None
 
     # Most turns are another's, so it looks further ahead than it would alone.
-    for owner, image, outcome in overlapped(own, enumerate(images), threads, team.size):
+    for owner, image, outcome in overlapped(own, enumerate(images), threads, group.size):
         origin = origin_of(image, card.input.levels)
         place = origin["image"], origin.get("frame")
         fields = (

@@ -24,11 +24,11 @@ def handed_classes(dataset: Dataset, load: Callable[[Sample], Image.Image]) -> l
     thumbnails, labels, images = _thumbnails(dataset, load)
 
     def margins(queries: np.ndarray) -> np.ndarray:
-        """Each one's best likeness to its own class, in other images, less its best to the rest."""
-        likeness = queries.reshape(len(labels), -1) @ thumbnails.reshape(len(labels), -1).T
-        likeness[images[:, None] == images] = -1
+        """Each one's best similarity to its own class, in other images, less its best to the rest."""
+        similarity = queries.reshape(len(labels), -1) @ thumbnails.reshape(len(labels), -1).T
+        similarity[images[:, None] == images] = -1
         same = labels[:, None] == labels
-        return np.where(same, likeness, -1).max(1) - np.where(same, -1, likeness).max(1)
+        return np.where(same, similarity, -1).max(1) - np.where(same, -1, similarity).max(1)
 
     losses = margins(thumbnails) - margins(thumbnails[:, :, ::-1]) if len(labels) else np.zeros(0)
 

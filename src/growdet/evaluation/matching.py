@@ -1,4 +1,7 @@
-"""Which detections are right: the one matching behind precision, recall, the threshold and the report."""
+"""Which detections are right: the one matching behind precision, recall, the threshold and the report.
+
+supervision's matching is not used: importing it takes seconds, and the core install does not have it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +40,7 @@ def pair_up(found: Boxes, objects: Boxes, *, same_class: bool) -> NDArray[np.int
 
 
 def match_image(truth: Boxes, found: Boxes, threshold: float) -> Match:
-    """Judge the detections that score at least `threshold`."""
+    """Match the detections that score at least `threshold`."""
     found = found[found.scores >= threshold]
     objects, optional = truth.objects, truth[truth.kinds != Kind.OBJECT]
     partners = pair_up(found, objects, same_class=True)

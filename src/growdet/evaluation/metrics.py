@@ -7,7 +7,9 @@ from typing import Any
 import hotcoco
 import numpy as np
 
+from growdet.data.dataset import Dataset
 from growdet.evaluation.matching import MIN_IOU, comparable, match_image, share_of_correct_points
+from growdet.models.card import MAX_DETECTIONS
 from growdet.structures import Boxes, Floats, Kind, Task, box_area, box_iou
 
 COCO_CAP = 100  # detections per class and image
@@ -178,6 +180,11 @@ def _judge(truths: Sequence[Boxes], found: Sequence[Boxes], threshold: float) ->
         Boxes.join([match.misses for match in matches]),
         Boxes.join([match.false_alarms for match in matches]),
     )
+
+
+def detection_limit(dataset: Dataset) -> int:
+    """Room for every object of the most crowded image, and for mistakes."""
+    return max(MAX_DETECTIONS, 3 * max(len(sample.boxes) for sample in dataset.samples))
 
 
 def _detection_cap(truths: Sequence[Boxes]) -> int:

@@ -1,1 +1,1 @@
-"""From images to results: engines, tiling and export."""
+"""From images to results: the predictor, its engines and feature cache, tiles, tracks and export."""

@@ -1,6 +1,5 @@
 """Distillation: another model's detections become soft labels, on labelled and unlabelled images alike."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,9 +12,9 @@ from growdet.inference.engines import Engine
 from growdet.methods import pseudo
 from growdet.models.card import MAX_DETECTIONS
 from growdet.structures import Boxes, Target
+from growdet.training.plan import TEACHER_LABELLING
 from growdet.training.run import CHECKPOINTS, Run
 
-LABELLING_SHARE = 0.25  # of the time, at most
 MOST_POOL = 20_000
 
 
@@ -26,11 +25,11 @@ def taught_by(teacher: Engine, dataset: Dataset, pool: Sequence[Sample], run: Ru
     samples = [*pool, *dataset.labelled]
 
     def label() -> list[list[list[float]] | None]:
-        until = run.until(LABELLING_SHARE)
+        budget = run.plan.budget(TEACHER_LABELLING)
         tables: list[list[list[float]] | None] = [None] * len(samples)
         for position, sample in enumerate(samples):
             run.advance("asking the teacher", position / len(samples))
-            if time.monotonic() > until:
+            if budget.spent:
                 break
             try:
                 image = predictor.prepare(sample.path, teacher.card.input)

@@ -13,16 +13,17 @@ def reverse_gradient(values: Tensor) -> Tensor:
 class DomainClassifier(nn.Module):
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
-        self.judges = nn.ModuleList(
+        self.discriminators = nn.ModuleList(
             nn.Sequential(nn.Conv2d(width, width, 1), nn.ReLU(), nn.Conv2d(width, 2, 1)) for width in channels
         )
 
     def forward(self, labelled: Sequence[Tensor], unlabelled: Sequence[Tensor]) -> Tensor:
-        """A focal loss over every place of the neck's levels. The judges lower it, and the network raises it."""
+        """A focal loss over the neck's levels. The discriminators lower it, and the network raises it."""
         losses = []
         for domain, levels in enumerate((labelled, unlabelled)):
             logits = (
-                judge(reverse_gradient(level)) for judge, level in zip(self.judges, levels, strict=True)
+                discriminator(reverse_gradient(level))
+                for discriminator, level in zip(self.discriminators, levels, strict=True)
             )
             right = torch.cat([each.float().log_softmax(1)[:, domain].flatten() for each in logits])
             losses.append(-((1 - right.exp()).square() * right).mean())

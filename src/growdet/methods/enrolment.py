@@ -1,11 +1,10 @@
-"""ONCE: a class is added by forward passes alone, and no other class's code or raw score changes."""
+"""ONCE: a class is added by forward passes alone, and no other class's prototype or raw score changes."""
 
 import copy
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,21 +12,21 @@ import torch
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.views import InputRule, View
 from growdet.errors import DataError, ModelError
+from growdet.inference.feature_cache import FeatureCache
+from growdet.inference.proposals import ProposalExtractor
 from growdet.models import catalog
-from growdet.models.codebook import Code
 from growdet.models.detector import Detector
-from growdet.models.heads.locator import codebook_of
+from growdet.models.device import Device
 from growdet.models.starting import with_classes
 from growdet.progress import Progress, Watcher
+from growdet.prototypes.classifier import Prototype, PrototypeClassifier
+from growdet.prototypes.fitting import fit
+from growdet.prototypes.support import SupportSet
 from growdet.structures import Affine, Target
-from growdet.training.cache import FeatureCache
-from growdet.training.coding import Examples, gather
 
 CROP_CANVAS, CROP_SIDE = 224, 140  # a crop is shown at an object's usual size, with room around it
-IMAGES_AT_ONCE = 256
-MOST_NEGATIVES = 64  # per class; the latest are kept
 POINT_CALIBRATION, POINT_THRESHOLD = (20.0, -10.0), 0.3
-NEARLY_THE_SAME = 0.9  # cosine between two codes
+NEARLY_THE_SAME = 0.9  # cosine between two prototypes
 
 
 def refuse_near_names(known: Sequence[str], new: Sequence[str]) -> None:
@@ -73,59 +72,68 @@ def _support_views(sample: Sample, rule: InputRule, crop: bool) -> list[View]:
     return [View.of((CROP_CANVAS, CROP_CANVAS), (sample, Affine(scale, scale, *shift), None))]
 
 
-def _examples(dataset: Dataset, rule: InputRule, cache: FeatureCache, watcher: Watcher) -> Iterator[Examples]:
-    def advance(start: int, count: int, done: float) -> None:
-        watcher.advance(Progress("reading images", (start + done * count) / len(dataset.samples)))
+def _support_set(
+    model: Detector, supports: Dataset | None, negatives: Dataset | None, device: Device, watcher: Watcher
+) -> SupportSet:
+    support, cache = SupportSet(), FeatureCache(model, device)
+    extractor = ProposalExtractor(model, device, held=0) if model.card.is_general else None
+    work = [(each, sample) for each in (supports, negatives) if each for sample in each.samples]
+    for position, (dataset, sample) in enumerate(work):
+        watcher.advance(Progress("reading images", position / len(work)))
+        examples = cache.examples(sample, _support_views(sample, cache.rule, dataset.crops))
+        if extractor and not dataset.crops and len(examples):
+            examples = replace(examples, context=extractor.context(sample))
+        support.add(position, *((examples, None) if dataset is supports else (examples[:0], examples)))
+    return support
 
-    for start in range(0, len(dataset.samples), IMAGES_AT_ONCE):
-        samples = dataset.samples[start : start + IMAGES_AT_ONCE]
-        views = (view for sample in samples for view in _support_views(sample, rule, dataset.crops))
-        yield gather(views, cache, advance=partial(advance, start, len(samples)))
+
+def with_support(
+    model: Detector, support: SupportSet, classes: Mapping[int, tuple[str, str | None]]
+) -> Detector:
+    """A copy of `model` with these classes alone, and with the support set enrolled into them.
+
+    For each label, `classes` gives its name and the class of `model` that it goes on from, if any.
+    """
+    known = {name: row for row, name in enumerate(model.card.classes)}
+    rows = {label: known.get(earlier or "") for label, (_, earlier) in classes.items()}
+    classifier = fit(support, model.classifier, rows, general=model.card.is_general)
+    model = copy.deepcopy(model, {id(model.classifier): classifier.to(model.classifier.means.device)})
+    shown = {
+        name: summary.objects for label, (name, _) in classes.items() if (summary := support.summary(label))
+    }
+    model.card = model.card.but(classes=[name for name, _ in classes.values()])
+    if shown or any(map(support.negatives, classes)):
+        model.card = model.card.after("enroll", boxes=shown)
+    return model
 
 
 def enrol(
     model: Detector,
     supports: Dataset | None,
     negatives: Dataset | None,
-    cache: FeatureCache,
+    device: Device,
     watcher: Watcher,
 ) -> Detector:
     """A copy of `model` with the classes of `supports` added, or given more examples if it has them."""
-    model = copy.deepcopy(model)
-    codebook, rule, known = codebook_of(model), model.card.input, model.card.classes
-    shown = {name: count for name, count in supports.box_counts().items() if count} if supports else {}
-    refuse_near_names(known, list(shown))
-    new = [name for name in shown if name not in known]
-    classes = [*known, *new]
-    codes = codebook.codes()[: len(known)] + [
-        Code.empty(len(codebook.whitenings()) - 1, enrolled=True)
-    ] * len(new)
+    known = model.card.classes
+    shown = [name for name, count in supports.box_counts().items() if count] if supports else []
+    refuse_near_names(known, shown)
+    classes = list(dict.fromkeys([*known, *shown]))
+    opposed = [name for name, count in negatives.box_counts().items() if count] if negatives else []
+    if unknown := [name for name in opposed if name not in classes]:
+        raise DataError(
+            f"a negative must be labelled with the class that it is not; there is no {unknown[0]}"
+        )
+    supports, negatives = (each and each.with_classes(classes) for each in (supports, negatives))
+    support = _support_set(model, supports, negatives, device, watcher)
+    model = with_support(model, support, {label: (name, name) for label, name in enumerate(classes)})
 
-    if supports:
-        for examples in _examples(supports.with_classes(classes), rule, cache, watcher):
-            codes = examples.added_to(codes)
-    if negatives:
-        if unknown := [
-            name for name, count in negatives.box_counts().items() if count and name not in classes
-        ]:
-            raise DataError(
-                f"a negative must be labelled with the class that it is not; there is no {unknown[0]}"
-            )
-        for examples in _examples(negatives.with_classes(classes), rule, cache, watcher):
-            for label in examples.labels.unique().tolist():
-                every = torch.cat(
-                    [codes[label].negatives, examples.descriptors[examples.labels == label].half()]
-                )
-                codes[label] = replace(codes[label], negatives=every[-MOST_NEGATIVES:])
-
-    codebook.set(codebook.whitenings(), codes)
-    model.card = model.card.but(classes=classes).after("enroll", boxes=shown)
-    for label in range(len(known), len(classes)):
-        likeness = codebook.vectors.float() @ codebook.vectors[label].float()
-        likeness = likeness[:label] * (codebook.whitening_of == codebook.whitening_of[label])[:label]
-        if label and likeness.max() > NEARLY_THE_SAME:
+    vectors, whitening_of = model.classifier.vectors.float(), model.classifier.whitening_of
+    for label in range(max(1, len(known)), len(classes)):
+        similarity = (vectors @ vectors[label] * (whitening_of == whitening_of[label]))[:label]
+        if similarity.max() > NEARLY_THE_SAME:
             watcher.warn(
-                f"'{classes[label]}' looks nearly the same as '{classes[int(likeness.argmax())]}', so they will "
+                f"'{classes[label]}' looks nearly the same as '{classes[int(similarity.argmax())]}', so they will "
                 "be confused: add examples or negatives, or train them apart with growdet learn"
             )
     return model
@@ -133,17 +141,15 @@ def enrol(
 
 def forget(model: Detector, names: Sequence[str]) -> Detector:
     """A copy of `model` without these classes."""
-    model, known = copy.deepcopy(model), model.card.classes
-    if unknown := [name for name in names if name not in known]:
+    if unknown := [name for name in names if name not in model.card.classes]:
         raise ModelError(f"the model has no class '{unknown[0]}': growdet info lists its classes")
-    kept = [name for name in known if name not in names]
+    kept = [name for name in model.card.classes if name not in names]
     if not kept:
         raise ModelError("a model needs at least one class: add the new ones first")
-    if model.card.backbone:
-        codebook = codebook_of(model)
-        codes = dict(zip(known, codebook.codes(), strict=True))
-        codebook.set(codebook.whitenings(), [codes[name] for name in kept])
-    model = with_classes(model, kept)
+    if model.family.enrols_by == "prototypes":
+        model = with_support(model, SupportSet(), {label: (name, name) for label, name in enumerate(kept)})
+    else:
+        model = with_classes(copy.deepcopy(model), kept)
     model.card = model.card.after("forget", classes=list(names))
     return model
 
@@ -151,8 +157,10 @@ def forget(model: Detector, names: Sequence[str]) -> Detector:
 def for_landmarks(model: Detector) -> Detector:
     """A grow-points with no landmark yet, which takes its whitening from a grow-s."""
     points = catalog.build_named(catalog.POINTS, ["none"])
-    whitening = replace(codebook_of(model).whitenings()[-1], calibration=torch.tensor(POINT_CALIBRATION))
-    codebook_of(points).set([whitening], [Code.empty(0, enrolled=True)])
+    whitening = replace(model.classifier.whitenings()[-1], calibration=torch.tensor(POINT_CALIBRATION))
+    points.set_classifier(
+        PrototypeClassifier.of([whitening], [Prototype.empty(len(whitening.centre), 0, True)])
+    )
     rule = points.card.input.with_levels(model.card.input.levels)
     points.card = points.card.but(classes=[], input=rule, threshold=POINT_THRESHOLD)
     return points.eval()

@@ -2,8 +2,6 @@
 
 import copy
 from collections import defaultdict
-from dataclasses import replace
-from typing import cast
 
 import numpy as np
 import torch
@@ -12,18 +10,16 @@ from torch import Tensor, nn
 from growdet.data.dataset import Sample
 from growdet.data.mosaic import Composer, usual_frame
 from growdet.data.views import View
-from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.detector import Detector
-from growdet.models.heads.centres import CentreHead
-from growdet.models.resnets import GENERATOR, CodeGenerator
+from growdet.models.resnets import code_table, set_generator
 from growdet.structures import LANDMARK_SHARE, Affine, Floats, Target, Task
 from growdet.training.loop import Loop, Method
+from growdet.training.plan import GENERATOR_TRAINING
 from growdet.training.recipe import Recipe
 
 SUPPORT_SIDE, MARGIN = 96, 1.2
 LEAST_SUPPORT = 20  # pixels; a smaller box is a support only if its class has no other
 SHOTS, LEAST_WAYS = 5, 3
-LENGTH = 0.5  # times the steps of the first stage
 
 Support = tuple[Sample, Floats]  # an image and a box in it
 
@@ -77,12 +73,12 @@ class Episodes(Method):
             )
             crops += [support_view(sample, box, self.model.card.task) for sample, box in fittest[:SHOTS]]
             queries.append(self.composer.single(query, rng))
-        batch = recipe.load_readable(queries)
+        batch = recipe.loader.load(queries)
         table = [ways.index(label) if label in ways else -1 for label in range(len(self.model.card.classes))]
         targets = [Target(target.boxes.relabelled(table)) for target in batch.targets()]
         with torch.no_grad():
             (level,) = self.model.neck(batch.images, self.model.backbone(batch.images))
-        return level, targets, recipe.load_readable(crops).images
+        return level, targets, recipe.loader.load(crops).images
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         assert self.model.generator is not None
@@ -96,18 +92,10 @@ def _too_small(box: Floats, task: Task) -> bool:
     return task == "boxes" and bool((box[2:] - box[:2]).min() < LEAST_SUPPORT)
 
 
-def drop_generator(model: Detector) -> None:
-    """Its codes fit one extractor, so it is made anew whenever that trains."""
-    model.generator, model.card = None, model.card.with_options(**{GENERATOR: 0})
-
-
-def train_generator(model: Detector, recipe: Recipe, until: float) -> Detector:
-    """`model` with a generator, whose encoder starts as a copy of its own."""
+def train_generator(model: Detector, recipe: Recipe) -> Detector:
+    """`model` with a generator. Its codes fit one extractor, so it is made anew whenever that trains."""
     model = copy.deepcopy(model)
-    table = cast(CentreHead, model.head).table
-    table.shots.zero_()  # the first stage has trained every code
-    encoder = copy.deepcopy(cast(TimmBackbone, model.backbone))
-    model.generator = recipe.run.device.place(CodeGenerator(encoder, table.codes.shape[2]))
-    model.card = model.card.with_options(**{GENERATOR: 1})
-    schedule = recipe.schedule(until)
-    return Loop(Episodes(model, recipe), replace(schedule, steps=schedule.steps * LENGTH), recipe.run).fit()
+    code_table(model).shots.zero_()  # the first stage has trained every code
+    set_generator(model, True)
+    schedule = recipe.schedule(recipe.run.plan.budget(GENERATOR_TRAINING))
+    return Loop(Episodes(recipe.run.device.place(model), recipe), schedule, recipe.run).fit()

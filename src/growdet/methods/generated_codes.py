@@ -3,7 +3,6 @@
 import copy
 from collections import defaultdict
 from functools import lru_cache, partial
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from growdet.methods.enrolment import refuse_near_names
 from growdet.methods.episodes import support_view
 from growdet.models.detector import Detector
 from growdet.models.device import Device
-from growdet.models.heads.centres import CentreHead
+from growdet.models.resnets import code_table
 from growdet.models.starting import with_classes
 from growdet.progress import Progress, Watcher
 
@@ -29,7 +28,7 @@ def enrol_generated(model: Detector, supports: Dataset, device: Device, watcher:
         )
     known, shown = model.card.classes, {name: count for name, count in supports.box_counts().items() if count}
     refuse_near_names(known, list(shown))
-    shots = dict(zip(known, cast(CentreHead, model.head).table.shots.tolist(), strict=True))
+    shots = dict(zip(known, code_table(model).shots.tolist(), strict=True))
     if trained := [name for name in shown if shots.get(name) == 0]:
         raise ModelError(
             f"the code of '{trained[0]}' was trained, so examples cannot join it: leave it out with --classes, "
@@ -46,7 +45,7 @@ def enrol_generated(model: Detector, supports: Dataset, device: Device, watcher:
                 made[supports.classes[label]].append(generator(device.images([crop]))[0].cpu())
 
     model = with_classes(copy.deepcopy(model), list(dict.fromkeys([*known, *shown])))
-    table = cast(CentreHead, model.head).table
+    table = code_table(model)
     for name, codes in made.items():
         row = model.card.classes.index(name)
         total = table.codes[row].double() * table.shots[row] + torch.stack(codes).double().sum(0)

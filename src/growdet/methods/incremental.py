@@ -10,22 +10,23 @@ from torch import Tensor
 
 from growdet.data.dataset import Sample
 from growdet.errors import DataError
+from growdet.inference.view_prediction import predict_sample
 from growdet.methods import lucir, pseudo
 from growdet.methods.supervised import Supervised
 from growdet.models.assigner import BatchBoxes
 from growdet.models.cosine import cosine_layers
 from growdet.models.detector import Detector
-from growdet.models.heads.locator import LocatorHead
 from growdet.models.ops import cell_grid
 from growdet.structures import Kind, Target
+from growdet.training.batches import BatchSource, interleaved
 from growdet.training.loop import batch_norms
-from growdet.training.recipe import Feed, Recipe, interleaved
+from growdet.training.plan import MEMORY_ENCODING
+from growdet.training.recipe import Recipe
 
 LESS_FORGET = 0.5  # its weight with as many new classes as old ones
 MARGIN = 0.2  # a cosine near 0 is an even chance here, and the background lies near -0.5
 BACKGROUND_WEIGHT = 0.1  # of places outside old objects, in the less-forget loss
 MAYBE_NEW = 0.3  # times the threshold: a remembered image may well show a new class with no label
-MEMORY_SHARE = 0.2  # of the time, for getting the memory's images ready
 
 
 class Past:
@@ -37,24 +38,30 @@ class Past:
         self.old = len(earlier.card.classes)
         self.taught = [count > 0 for count in recipe.dataset.box_counts().values()]
         self.new = sum(self.taught)
-        self.replay = recipe.feed(memory, MEMORY_SHARE, stream=3) if memory else None
+        self.replay = (
+            recipe.batches(memory, recipe.run.plan.budget(MEMORY_ENCODING), stream=3) if memory else None
+        )
         self.targets: dict[Sample, Target | None] = {}
         self.imprinted: Detector | None = None
 
-    def objective(self, model: Detector, feed: Feed, name: str) -> Incremental:
-        if self.imprinted is None and isinstance(model.head, LocatorHead):
+    def objective(self, model: Detector, batches: BatchSource, name: str) -> Incremental:
+        if self.imprinted is None and model.family.proposes:
             self.imprinted = copy.deepcopy(model).eval()
-            self.imprinted.get_buffer("head.codebook.enrolled")[self.old :] = True
-        lesson = self.lesson(model, self.with_replay(feed), name)
+            self.imprinted.classifier.enrolled[self.old :] = True
+        lesson = self.lesson(model, self.with_replay(batches), name)
         lucir.hold_vectors(lesson.model, free=self.taught)
         return lesson
 
-    def with_replay(self, feed: Feed) -> Feed:
+    def with_replay(self, batches: BatchSource) -> BatchSource:
         """The more there is to remember, the more often."""
-        return interleaved(feed, self.replay, 2 if self.old >= 2 * self.new else 3) if self.replay else feed
+        return (
+            interleaved(batches, self.replay, 2 if self.old >= 2 * self.new else 3)
+            if self.replay
+            else batches
+        )
 
-    def lesson(self, model: Detector, feed: Feed, name: str) -> Incremental:
-        return Incremental(model, feed, name, self)
+    def lesson(self, model: Detector, batches: BatchSource, name: str) -> Incremental:
+        return Incremental(model, batches, name, self)
 
     def complete(self, sample: Sample) -> Target | None:
         """The image's labels, with the classes that they leave out filled in, so that none is background."""
@@ -71,12 +78,14 @@ class Past:
         classes, known = len(self.recipe.dataset.classes), target.known
         if not known.issuperset(range(self.old)):
             threshold = self.earlier.card.threshold
-            found = self.recipe.detect(self.earlier, sample, pseudo.FAINT * threshold)
+            found = predict_sample(self.recipe.loader.engine(self.earlier), sample, pseudo.FAINT * threshold)
             guesses = pseudo.soft_labels(found[~np.isin(found.labels, list(known))], threshold)
             target, known = pseudo.filled_in(target, guesses), known.union(range(self.old))
         if len(known) < classes and self.imprinted:
             # One objectness serves all classes, so what may be a new object is left out of it.
-            found = self.recipe.detect(self.imprinted, sample, MAYBE_NEW * self.imprinted.card.threshold)
+            found = predict_sample(
+                self.recipe.loader.engine(self.imprinted), sample, MAYBE_NEW * self.imprinted.card.threshold
+            )
             found = found[~np.isin(found.labels, list(known))]
             unsure = replace(found, kinds=np.full_like(found.kinds, Kind.DIFFICULT))
             return pseudo.filled_in(replace(target, known=known), unsure)
@@ -84,8 +93,8 @@ class Past:
 
 
 class Incremental(Supervised):
-    def __init__(self, model: Detector, feed: Feed, name: str, past: Past) -> None:
-        super().__init__(model, feed, name)
+    def __init__(self, model: Detector, batches: BatchSource, name: str, past: Past) -> None:
+        super().__init__(model, batches, name)
         self.past = past
 
     def begin(self) -> None:
@@ -95,9 +104,9 @@ class Incremental(Supervised):
             norm.eval()
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
-        past, batch = self.past, self.feed(step, progress)
+        past, batch = self.past, self.batches(step, progress)
         targets = batch.targets(past.complete)
-        self.seen = self.model.see(batch.images, batch.features)
+        self.passed = self.model(batch.images, batch.features)
         with torch.no_grad():
             earlier = past.earlier.neck(batch.images, batch.features or past.earlier.backbone(batch.images))
         old = [Target(target.boxes[target.boxes.labels < past.old]) for target in targets]
@@ -106,13 +115,13 @@ class Incremental(Supervised):
         free = BatchBoxes.of(new, list(Kind), batch.images.device)
         drift = [
             lucir.less_forget(level, before, _weights(held, free, level, batch.images.shape[-1]))
-            for level, before in zip(self.seen.levels, earlier, strict=True)
+            for level, before in zip(self.passed.levels, earlier, strict=True)
         ]
         weight = lucir.adaptive_weight(LESS_FORGET, past.old, past.new)
-        losses = self.model.losses(self.seen, targets) | {"less-forget": weight * torch.stack(drift).mean()}
+        losses = self.model.losses(self.passed, targets) | {"less-forget": weight * torch.stack(drift).mean()}
         if cosine_layers(self.model):
             with torch.autocast(batch.images.device.type, enabled=False):
-                found = self.model.head.at_objects(self.seen.outputs, old)
+                found = self.model.head.at_objects(self.passed.outputs, old)
             losses["ranking"] = lucir.ranking_loss(self.model, found, past.old, MARGIN)
         return losses
 

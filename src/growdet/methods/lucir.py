@@ -1,7 +1,8 @@
 """LUCIR's losses and steps, which detectors and the classifier share."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,8 @@ from growdet.methods.supervised import Supervised
 from growdet.models.cosine import CosineLayer, cosine_layers
 from growdet.models.detector import Detector
 from growdet.models.heads import AtObjects
-from growdet.models.heads.yolo import COSINE, YoloHead
+from growdet.models.yolov9 import make_cosine
+from growdet.training.batches import Batch
 from growdet.training.loop import Method
 from growdet.training.recipe import Recipe
 
@@ -50,13 +52,24 @@ def hold_vectors(model: Detector, free: Sequence[bool]) -> None:
         layer.vectors.register_hook(layer.vectors.new_tensor(free)[:, None].mul)
 
 
+def _plain_batches(recipe: Recipe, samples: Sequence[Sample]) -> Iterator[Batch]:
+    """The images as prediction sees them. Of tiles, only those that show an object."""
+    by_size = defaultdict(list)
+    for view in (view for sample in samples for view in recipe.rule.views(sample)):
+        if not recipe.rule.tile or len(view.target().boxes.objects):
+            by_size[view.size].append(view)
+    for size, views in by_size.items():
+        for start in range(0, len(views), count := recipe.batch_size(size)):
+            yield recipe.loader.load(views[start : start + count])
+
+
 @torch.no_grad()
 def features_at_objects(model: Detector, recipe: Recipe, samples: Sequence[Sample]) -> list[AtObjects]:
     """For each class layer, in images as prediction sees them. Empty for a head with no use for them."""
     batches = []
-    for batch in recipe.plain_batches(samples):
+    for batch in _plain_batches(recipe, samples):
         with recipe.run.device.autocast():
-            outputs, _ = model.eval()(batch.images)
+            outputs = model.eval()(batch.images).outputs
         batches.append(model.head.at_objects(outputs, batch.targets()))
     return [
         AtObjects(torch.cat(features).float(), torch.cat(labels), torch.stack(usual).float().mean(0))
@@ -74,16 +87,15 @@ def unit_means(found: AtObjects, classes: int) -> Tensor:
 def imprint(recipe: Recipe, old: int) -> None:
     """Point the new classes' vectors at their examples. YOLOv9's linear layers become cosine ones first."""
     model = recipe.model
-    swapping = isinstance(model.head, YoloHead) and not cosine_layers(model)
+    swapping = model.family.turns_cosine and not cosine_layers(model)
     if not swapping and not cosine_layers(model):
         return
     showing = by_class(recipe.dataset.labelled)
     count = IMPRINTING_BATCHES * recipe.batch_size((recipe.rule.size,) * 2)
     chosen = dict.fromkeys(s for samples in showing.values() for s in samples[:: len(samples) // count + 1])
     found = features_at_objects(model, recipe, list(chosen))
-    if swapping and isinstance(model.head, YoloHead):
-        model.head.make_cosine()
-        model.card = model.card.with_options(**{COSINE: 1})
+    if swapping:
+        make_cosine(model)
     for layer, each in zip(cosine_layers(model), found, strict=True):
         length = layer.vectors[:old].norm(dim=1).mean()
         if swapping:  # the scale that keeps logits as large as they were
@@ -100,8 +112,8 @@ def _direction(layer: CosineLayer, features: Tensor, usual: Tensor) -> Tensor:
     if not len(features):  # this level never sees the class
         return -layer.lifted(usual[None])[0]
     # A detector's features share much with its background. The logit is 0 at the examples, and falls towards it.
-    lead = features.mean(0) - usual
-    return torch.cat([lead, -(lead @ features.mean(0))[None] / layer.lift])
+    direction = features.mean(0) - usual
+    return torch.cat([direction, -(direction @ features.mean(0))[None] / layer.lift])
 
 
 class Balancing(Method):
@@ -110,7 +122,7 @@ class Balancing(Method):
     pace = 0.1
 
     def __init__(self, lesson: Supervised) -> None:
-        self.lesson, self.name, self.model, self.average = lesson, lesson.name, lesson.model, lesson.average
+        self.lesson, self.name, self.model, self.ema = lesson, lesson.name, lesson.model, lesson.ema
         self.model.requires_grad_(False)
         for vectors in self.parameters():
             vectors.requires_grad_()

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
@@ -17,12 +16,15 @@ from torch import Tensor
 
 from growdet.data.dataset import Sample, by_class
 from growdet.data.formats.parsing import MAX_LABEL_BYTES, read_bytes
+from growdet.data.images import content_hash
 from growdet.data.views import InputRule, Piece, View, loader
 from growdet.errors import DataError, ModelError
 from growdet.files import write_atomic
+from growdet.models.card import Card
 from growdet.models.detector import Detector
 from growdet.models.locating import MEMORY_FOLDER
 from growdet.structures import Affine, Boxes, Kind, Target, box_cover
+from growdet.training.plan import HERDING
 from growdet.training.recipe import Recipe
 
 INDEX, FORMAT_VERSION = "memory.json", 1
@@ -65,10 +67,10 @@ class Memory:
         return list(dict.fromkeys(chain(*self.exemplars.values())))
 
     @classmethod
-    def beside(cls, model_file: Path | None, old: Sequence[str], classes: list[str]) -> Memory:
-        """What the model's run remembers of its `old` classes, numbered by `classes`. It may be nothing."""
-        if model_file is None or not (path := model_file.parent / MEMORY_FOLDER / INDEX).is_file():
-            return cls(classes)
+    def read(cls, folder: Path, card: Card, classes: list[str]) -> Memory:
+        """What a memory holds of the classes of `card`, numbered by `classes`, which begin with those."""
+        path, forgotten = folder / INDEX, card.forgotten_since_training
+        old = {name: label for label, name in enumerate(card.classes) if name not in forgotten}
         try:
             index = _Index.model_validate_json(path.read_bytes())
             if index.format_version > FORMAT_VERSION:
@@ -79,21 +81,25 @@ class Memory:
             raise ModelError(f"{path} is damaged: delete its folder to learn without a memory") from error
         return cls(classes, {name: samples for name, samples in kept.items() if name in old})
 
-    def with_exemplars(self, model: Detector, recipe: Recipe, count: int, until: float) -> Memory:
-        """With `count` images of each class: the recipe's, and as many of the earlier ones."""
-        showing = by_class(filter(set(recipe.dataset.labelled).__contains__, recipe.studied()))
+    def with_exemplars(self, model: Detector, recipe: Recipe, samples: Sequence[Sample]) -> Memory:
+        """For each class, as many images as the run may keep: of these labelled ones, and of the earlier ones."""
+        return recipe.run.group.agree(lambda: self._herded(model, recipe, samples))
+
+    def _herded(self, model: Detector, recipe: Recipe, labelled: Sequence[Sample]) -> Memory:
+        count, budget = recipe.settings.exemplars(len(self.classes)), recipe.run.plan.budget(HERDING)
+        showing = by_class(s for s in labelled if not recipe.support or s.path in recipe.support.photos)
         exemplars = {}
         for label, name in enumerate(self.classes):
             samples = showing[label][:: len(showing[label]) // (CANDIDATES * count + 1) + 1]
-            if 0 < count < len(samples) and time.monotonic() < until:
+            if 0 < count < len(samples) and not budget.spent:
                 features = torch.stack([_feature(model, recipe, sample, label) for sample in samples])
                 samples = [samples[row] for row in herd(features, count)]
             mixed = chain(*zip_longest(self.exemplars.get(name, []), samples))
             exemplars[name] = list(filter(None, mixed))[:count]
         return replace(self, exemplars=exemplars)
 
-    def write(self, run_folder: Path, rule: InputRule) -> None:
-        """The index goes after its pictures, and what it does not list is removed last."""
+    def write(self, run_folder: Path, rule: InputRule) -> str | None:
+        """Gives its name for the model's card. The index goes after its pictures, and others are removed last."""
         folder, index = run_folder / MEMORY_FOLDER, _Index()
         places: dict[Sample, int] = {}
         for sample in self.samples:
@@ -111,6 +117,7 @@ class Memory:
         for path in folder.glob("[0-9a-f]" * 24 + ".jpg"):
             if path.name not in listed:
                 path.unlink()
+        return content_hash(folder / INDEX) if index.pictures else None
 
     def _store(self, sample: Sample, folder: Path, rule: InputRule) -> _Picture:
         """No larger than the model can use. Of a tiled image, only the tile with the most objects."""
@@ -149,8 +156,7 @@ def _shrunk(sample: Sample, rule: InputRule) -> tuple[tuple[int, int], Boxes, by
     return size, boxes[boxes.sizes.min(1) > 1], content.getvalue()
 
 
-def _sample(picture: _Picture, folder: Path, old: Sequence[str]) -> Sample:
-    number = {name: label for label, name in enumerate(old)}
+def _sample(picture: _Picture, folder: Path, number: dict[str, int]) -> Sample:
     boxes = Boxes.of(picture.boxes, [number.get(name, -1) for name in picture.classes], 1, picture.kinds)
     known = frozenset(number[name] for name in picture.known if name in number)
     return Sample(folder / picture.file, *picture.size, Target(boxes[boxes.labels >= 0], known))

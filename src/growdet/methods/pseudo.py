@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
+from growdet.models.ops import suppress
 from growdet.structures import Boxes, Floats, Kind, Target, box_iou
 
 RELIABLE_SHARE = 0.6  # of the objects expected
@@ -12,7 +14,7 @@ LEAST_LOW, MOST_LOW, LEAST_HIGH, MOST_HIGH = 0.1, 0.15, 0.3, 0.4
 CERTAIN = 0.5  # from this score up, a reliable label counts as a true one
 USUAL_YIELD = 0.4  # detections over LEAST_HIGH for each object expected; with fewer, a pool is sparse
 SAME_OBJECT_IOU = 0.6
-MIRRORED_VOTE = 0.35  # on an object's class; together such looks cannot turn a clear left into a right
+MIRRORED_VOTE = 0.35  # on an object's class; together such passes cannot turn a clear left into a right
 FAINT = 0.4  # times a model's threshold; a fainter detection is background
 
 
@@ -65,21 +67,25 @@ def discounted(found: Sequence[Boxes], expected: Floats) -> list[Boxes]:
 
 def one_label_each(found: Boxes) -> Boxes:
     """Drop the lesser names of an object. `found` is best first."""
-    return found[np.triu(box_iou(found.xyxy, found.xyxy), 1).max(0, initial=0) <= SAME_OBJECT_IOU]
+    return found[
+        suppress(torch.from_numpy(found.xyxy), torch.from_numpy(found.scores), SAME_OBJECT_IOU).numpy()
+    ]
 
 
-def agreed(looks: Sequence[Boxes], mirrored: Sequence[bool]) -> Boxes:
-    """One label for each object that several looks at an image found: their mean score, box and vote."""
-    every = Boxes.join(looks)
+def agreed(passes: Sequence[Boxes], mirrored: Sequence[bool]) -> Boxes:
+    """One label for each object that several passes over an image found: their mean score, box and vote."""
+    every = Boxes.join(passes)
     order = np.argsort(-every.scores, kind="stable")
-    look = np.repeat(np.arange(len(looks)), [len(each) for each in looks])[order]
+    of_pass = np.repeat(np.arange(len(passes)), [len(each) for each in passes])[order]
     every = every[order]
     objects = one_label_each(every)
     if not len(objects):
         return objects
     support = (box_iou(objects.xyxy, every.xyxy) > SAME_OBJECT_IOU) * every.scores  # (objects, detections)
-    best = np.stack([np.argmax(support * (look == index), axis=1) for index in range(len(looks))], 1)
-    scores = np.take_along_axis(support, best, 1) * (look[best] == np.arange(len(looks)))  # (objects, looks)
+    best = np.stack([np.argmax(support * (of_pass == index), axis=1) for index in range(len(passes))], 1)
+    scores = np.take_along_axis(support, best, 1) * (
+        of_pass[best] == np.arange(len(passes))
+    )  # (objects, passes)
     corners = (scores[..., None] * every.xyxy[best]).sum(1) / scores.sum(1, keepdims=True).clip(1e-9)
     labels = every.labels[best]
     votes = (labels[:, :, None] == labels[:, None]) * (scores * np.where(mirrored, MIRRORED_VOTE, 1))[:, None]

@@ -22,7 +22,7 @@ IMAGES_AT_ONCE = 1_000
 class Objects(NamedTuple):
     """The likely objects of one image, or the classes that a model knows."""
 
-    looks: Floats  # (K, D)
+    embeddings: Floats  # (K, D)
     weights: Floats  # (K,) an object's chance of being one to label; a class's number of examples
 
 
@@ -38,22 +38,22 @@ def most_useful(images: Sequence[Objects], count: int, known: Objects | None = N
     if not any(each.weights.any() for each in images):
         return list(range(len(images)))[:count]
     owners = np.repeat(np.arange(len(images)), [len(each.weights) for each in images])
-    looks = np.concatenate([each.looks for each in images])
+    embeddings = np.concatenate([each.embeddings for each in images])
     # A locator is timid in some images and bold in others, so weights are mostly relative to their image.
     odds = np.concatenate([each.weights / each.weights.max(initial=1e-9) ** 0.75 for each in images])
     odds = (odds / np.quantile(odds[odds > 0], 0.95)).clip(max=1).astype(float)
 
     drawn = np.random.default_rng(0).choice(len(odds), WITNESSES, p=odds / odds.sum())
     witnesses, draws = np.unique(drawn, return_counts=True)
-    likeness = _likeness(looks[drawn], looks[witnesses], owners[witnesses])
+    similarity = _similarity(embeddings[drawn], embeddings[witnesses], owners[witnesses])
     service = np.zeros((len(images), len(witnesses)), np.float32)
     for rows in np.array_split(np.arange(len(odds)), len(images) // IMAGES_AT_ONCE + 1):
         elsewhere = owners[rows, None] != owners[witnesses]  # an image gains nothing by serving itself
-        np.add.at(service, owners[rows], likeness(looks[rows]) * elsewhere * odds[rows, None])
+        np.add.at(service, owners[rows], similarity(embeddings[rows]) * elsewhere * odds[rows, None])
 
     served = np.zeros(len(witnesses), np.float32)
     if known and len(known.weights):
-        alike = likeness(known.looks)
+        alike = similarity(known.embeddings)
         served += alike.max(0) * known.weights[alike.argmax(0)]
     common = service.sum(0)  # AP is a mean over classes, so the witnesses of a rare kind count for more
     worth = (draws / (common + np.median(common) + 1e-3)).astype(np.float32)
@@ -68,17 +68,17 @@ def most_useful(images: Sequence[Objects], count: int, known: Objects | None = N
     return chosen
 
 
-def _likeness(sample: Floats, witnesses: Floats, owners: np.ndarray) -> Callable[[Floats], Floats]:
-    """A function from (N, D) looks to (N, witnesses) shares, in the directions in which `sample` varies."""
+def _similarity(sample: Floats, witnesses: Floats, owners: np.ndarray) -> Callable[[Floats], Floats]:
+    """A function from (N, D) embeddings to (N, witnesses) shares, in the directions in which `sample` varies."""
     centre = sample.mean(0, dtype=np.float32)
     _, spreads, directions = np.linalg.svd(sample - centre, full_matrices=False)
     whitening = directions[:DIRECTIONS].T / (spreads[:DIRECTIONS] + 0.01 * spreads[0] + 1e-6)
 
-    def unit(looks: Floats) -> Floats:
-        whitened = (looks - centre) @ whitening
+    def unit(embeddings: Floats) -> Floats:
+        whitened = (embeddings - centre) @ whitening
         return whitened / np.linalg.norm(whitened, axis=1, keepdims=True).clip(1e-6)
 
     units = unit(witnesses)
     among = np.where(owners[:, None] == owners, -1, units @ units.T)
     reach = np.sort(among, 0)[-min(NEIGHBOUR, len(among))].clip(0.2)
-    return lambda looks: (2 * (unit(looks) @ units.T) / reach - 1).clip(0, 1)
+    return lambda embeddings: (2 * (unit(embeddings) @ units.T) / reach - 1).clip(0, 1)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from growdet.data.dataset import Dataset, Sample
+from growdet.data.dataset import Sample
 from growdet.data.drawing import draw_boxes
 from growdet.data.images import read_image
 from growdet.data.pool import Pool
@@ -19,51 +19,48 @@ from growdet.evaluation.metrics import evaluate
 from growdet.evaluation.report import Section
 from growdet.methods.supervised import Objective
 from growdet.methods.teacher_student import TeacherStudent
-from growdet.models.card import LEAST_CONFIDENCE
 from growdet.models.detector import Detector
 from growdet.structures import Affine, Kind, Target
+from growdet.training import plan
+from growdet.training.batches import BatchSource, interleaved
 from growdet.training.loop import Loop, Method, averaged_tensors
-from growdet.training.recipe import Feed, Recipe, interleaved
+from growdet.training.recipe import Recipe
 from growdet.training.run import CHECKPOINTS, Run
+from growdet.training.validation import detect_all
 
 ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
-LEAST_ALONE, MOST_ALONE, JUDGED_FROM = 0.15, 0.65, 0.9  # shares of the time for training
-ENCODING_SHARE = 0.6  # of the time that is left after the labels alone
-UNTIMED_POOL = 2.0  # with no deadline, times the work of training on the labels
 KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from a small pool
 SMALL_POOL = 200  # images; a larger one is trusted more
-HELD_SHARE, MOST_JUDGED = 0.2, 100
+HELD_SHARE, MOST_VALIDATED = 0.2, 100
 LEAST_IMAGES = 3  # to hold one out
-FINISH_PACE, FINISH_LENGTH = 0.3, 0.15
+FINISH_PACE = 0.3
 
 
-def hold_out(dataset: Dataset, seed: int) -> tuple[Dataset, list[Sample]]:
-    """The data set without some labelled images, and those. Every class keeps at least half of its images."""
-    samples = dataset.labelled
+def hold_out(samples: Sequence[Sample], seed: int) -> list[Sample]:
+    """Some of the labelled images, or none. Every class keeps at least half of its images."""
     if len(samples) < LEAST_IMAGES:
-        return dataset, []
+        return []
     shown = [set(sample.boxes.objects.labels.tolist()) for sample in samples]
     spare = Counter(
         {label: count // 2 for label, count in Counter(c for each in shown for c in each).items()}
     )
     held: list[Sample] = []
     for index in np.random.default_rng(seed).permutation(len(samples)):
-        if len(held) < min(math.ceil(HELD_SHARE * len(samples)), MOST_JUDGED) and all(
+        if len(held) < min(math.ceil(HELD_SHARE * len(samples)), MOST_VALIDATED) and all(
             spare[c] for c in shown[index]
         ):
             spare.subtract(shown[index])
             held.append(samples[index])
-    if not any(len(sample.boxes.objects) for sample in held):
-        return dataset, []
-    taken = set(held)
-    return replace(dataset, samples=[sample for sample in dataset.samples if sample not in taken]), held
+    return held if any(len(sample.boxes.objects) for sample in held) else []
 
 
 def draw_pool(pool: Pool, count: int, run: Run) -> list[Sample]:
     """At most `count` of the pool's images, the same again after a resume."""
 
     def take() -> dict:
-        samples = pool.take(count, run.seed, run.folder / CHECKPOINTS / "frames", run.until(0.1))
+        samples = pool.take(
+            count, run.seed, run.folder / CHECKPOINTS / "frames", run.plan.budget(plan.POOL_DRAW).until
+        )
         for fault in pool.faults[:3]:
             run.warn(f"skipped: {fault}")
         images = [(str(sample.path.absolute()), sample.width, sample.height) for sample in samples]
@@ -78,43 +75,41 @@ def draw_pool(pool: Pool, count: int, run: Run) -> list[Sample]:
 
 
 class PooledRun:
-    """`recipe` lacks the `held` images, which rejoin once they have judged. Otherwise `validation` judges."""
+    """The `held` images test the pool, and are trained on afterwards. With none, `validation` tests it."""
 
     def __init__(
         self, recipe: Recipe, objective: Objective, held: Sequence[Sample], validation: Sequence[Sample]
     ) -> None:
         self.recipe, self.run, self.objective, self.held = recipe, recipe.run, objective, held
-        self.judges = held or validation[:: len(validation) // MOST_JUDGED + 1]
+        self.validation = held or validation[:: len(validation) // MOST_VALIDATED + 1]
 
-    def fit(self, pool: Pool, part: float) -> tuple[Detector, Section]:
-        """`part` is the share of the run's whole time by which training must end."""
-        recipe, run = self.recipe, self.run
-        alone_until = part * run.decide("share for labels alone", self._alone_share)
-        labelled = recipe.start(run.share_until(run.by(alone_until)))
-        alone = self._train(self.objective(recipe.model, labelled, "labels alone"), alone_until)
+    def fit(self, pool: Pool) -> tuple[Detector, Section]:
+        recipe, run, held = self.recipe, self.run, set(self.held)
+        labelled = recipe.start([sample for sample in recipe.dataset.labelled if sample not in held])
+        alone = self._train(self.objective(recipe.model, labelled, "labels alone"), plan.TRAINING)
         run.save(alone, ALONE_FILE)
-        before = self._judge(alone, "labels alone")
+        before = self._score(alone, "labels alone")
 
-        pooled_until = part * (JUDGED_FROM if self.held else 0.98)
-        share = ENCODING_SHARE * run.share_until(run.by(pooled_until)) if run.deadline else UNTIMED_POOL
         samples: Sequence[Sample] = []
-        drawn = draw_pool(pool, recipe.pool_size(share), run)
+        drawn = draw_pool(pool, recipe.pool_size(run.plan.budget(plan.POOL_ENCODING)), run)
         pooled, after, pictures = alone, None, []
         try:
-            samples, unlabelled = recipe.pool_feed(drawn, share, self.judges) if drawn else ([], labelled)
+            if drawn:
+                budget = run.plan.budget(plan.POOL_ENCODING)
+                samples, unlabelled = recipe.pool_source(drawn, budget, self.validation)
             if not samples:
                 raise TrainingError("none of its images can be used")
 
-            def with_pool(model: Detector, feed: Feed, name: str, burn_in: bool) -> TeacherStudent:
-                lesson = self.objective(copy.deepcopy(model), feed, name)
+            def with_pool(model: Detector, batches: BatchSource, name: str, burn_in: bool) -> TeacherStudent:
+                lesson = self.objective(copy.deepcopy(model), batches, name)
                 return TeacherStudent(lesson, recipe, samples, unlabelled, burn_in)
 
             method = with_pool(alone, labelled, "with the pool", burn_in=True)
-            pooled = self._train(method, pooled_until)
+            pooled = self._train(method, plan.POOL_TRAINING)
             if not recipe.trains_backbone:
                 _blend(pooled, alone, KEPT_SHARE * min(1, SMALL_POOL / len(samples)))
             run.save(pooled, POOLED_FILE)
-            after, pictures = self._judge(pooled, "with the pool"), _pictures(method.labels, pooled)
+            after, pictures = self._score(pooled, "with the pool"), _pictures(method.labels, pooled)
         except TrainingError as error:
             run.warn(f"the pool taught nothing, so the labels-only model is kept: {error}")
 
@@ -122,54 +117,34 @@ class PooledRun:
         kept = pooled if helped else alone
         run.save(kept)
         if self.held:
-            feed = self._with_held(labelled, kept)
-            finish: Method = self.objective(copy.deepcopy(kept), feed, "all labels")
+            rejoined = recipe.batches(self.held, run.plan.budget(plan.HELD_ENCODING), stream=2)
+            if recipe.support:
+                recipe.support.refit(kept)
+            batches = interleaved(labelled, rejoined, 3)
+            finish: Method = self.objective(copy.deepcopy(kept), batches, "all labels")
             if helped:
-                finish = with_pool(kept, feed, "all labels", burn_in=False)
+                finish = with_pool(kept, batches, "all labels", burn_in=False)
             finish.pace *= FINISH_PACE
-            kept = self._train(finish, part, FINISH_LENGTH)
+            kept = self._train(finish, plan.ALL_LABELS_TRAINING)
         return kept, self._section(before, after, len(samples), pictures)
 
-    def _alone_share(self) -> float:
-        """A pool cannot make up for labels that there was no time to learn, so they get what they need first."""
-        left = self.run.seconds_left()
-        if left is None:
-            return LEAST_ALONE
-        useful = self.recipe.useful_seconds()
-        wanted = useful / max(left, 1)
-        if wanted > MOST_ALONE and not self.recipe.settings.epochs:
-            minutes = math.ceil(2 * useful / 60)
-            self.run.warn(
-                f"the labels alone can use this time, so the pool may not pay: try --minutes {minutes}"
-            )
-        return min(max(wanted, LEAST_ALONE), MOST_ALONE)
+    def _train(self, method: Method, stage: plan.Stage) -> Detector:
+        return Loop(method, self.recipe.schedule(self.run.plan.budget(stage)), self.run).fit()
 
-    def _train(self, method: Method, part: float, length: float = 1.0) -> Detector:
-        schedule = self.recipe.schedule(self.run.by(part))
-        return Loop(method, replace(schedule, steps=schedule.steps * length), self.run).fit()
-
-    def _judge(self, model: Detector, name: str) -> float:
+    def _score(self, model: Detector, name: str) -> float:
         def score() -> float:
-            seen, found = self.recipe.detect_all(
-                model, self.judges, LEAST_CONFIDENCE, stage=f"scoring {name}"
-            )
-            return evaluate([sample.boxes for sample in seen], found, model.card.classes, 0.5).ap
+            seen, found = detect_all(model, self.recipe.loader, self.validation, f"scoring {name}")
+            classes = model.card.classes  # validation may have more, which neither model can find
+            return evaluate([s.boxes[s.boxes.labels < len(classes)] for s in seen], found, classes, 0.5).ap
 
         return self.run.decide(f"AP {name}", score)
-
-    def _with_held(self, labelled: Feed, model: Detector) -> Feed:
-        recipe = self.recipe
-        recipe.dataset = replace(recipe.dataset, samples=[*recipe.dataset.samples, *self.held])
-        feed = recipe.feed(self.held, 0.25 if self.run.deadline else 0.1, stream=2)
-        recipe.recode(model)
-        return interleaved(labelled, feed, 3)
 
     def _section(
         self, before: float, after: float | None, used: int, pictures: list[tuple[Image.Image, str]]
     ) -> Section:
-        judges = f"{len(self.judges)} {'held-out training' if self.held else 'validation'} images"
+        images = f"{len(self.validation)} {'held-out training' if self.held else 'validation'} images"
         table = [["", "AP"], ["Labels alone", f"{100 * before:.1f}"]]
-        verdict = f"On {judges}, AP is {100 * before:.1f} with labels alone"
+        verdict = f"On {images}, AP is {100 * before:.1f} with labels alone"
         if after is None:
             verdict += ". The pool taught nothing."
         else:

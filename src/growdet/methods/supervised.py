@@ -5,22 +5,22 @@ from collections.abc import Callable
 from torch import Tensor
 
 from growdet.models.detector import Detector, Pass
+from growdet.training.batches import BatchSource
 from growdet.training.loop import Method
-from growdet.training.recipe import Feed
 
 
 class Supervised(Method):
-    seen: Pass  # of the latest step, for a method that builds on this one
+    passed: Pass  # of the latest step, for a method that builds on this one
 
-    def __init__(self, model: Detector, feed: Feed, name: str = "training") -> None:
+    def __init__(self, model: Detector, batches: BatchSource, name: str = "training") -> None:
         super().__init__(model)
-        self.feed, self.name = feed, name
+        self.batches, self.name = batches, name
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
-        batch = self.feed(step, progress)
-        self.seen = self.model.see(batch.images, batch.features)
-        return self.model.losses(self.seen, batch.targets())
+        batch = self.batches(step, progress)
+        self.passed = self.model(batch.images, batch.features)
+        return self.model.losses(self.passed, batch.targets())
 
 
-# (model, feed of labelled images, name of the phase) -> how those labels are learnt
-Objective = Callable[[Detector, Feed, str], Supervised]
+# (model, batches of labelled images, name of the phase) -> how those labels are learnt
+Objective = Callable[[Detector, BatchSource, str], Supervised]

@@ -1,4 +1,4 @@
-"""Efficient Teacher: the averaged model labels the pool, and the student learns those labels beside the true ones."""
+"""Efficient Teacher: the model's EMA labels the pool, and the student learns those labels beside the true ones."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,14 @@ from torch import Tensor, nn
 
 from growdet.data.dataset import Sample
 from growdet.errors import DataError
+from growdet.inference.view_prediction import predict_sample
 from growdet.methods import pseudo
 from growdet.methods.domain import DomainClassifier
 from growdet.methods.supervised import Supervised
 from growdet.structures import Boxes, Kind, Target
+from growdet.training.batches import BatchSource
 from growdet.training.loop import Method, batch_norms
-from growdet.training.recipe import Feed, Recipe
+from growdet.training.recipe import Recipe
 from growdet.training.run import Run
 
 BURN_IN, DOMAIN_WEIGHT = 0.1, 0.1  # share of the phase in which the pool feeds only the domain classifier
@@ -40,21 +42,21 @@ def _keeping_statistics(model: nn.Module) -> Iterator[None]:
 
 
 class TeacherStudent(Method):
-    """Adds batches of the pool to those of `lesson`, whose average is the teacher."""
+    """Adds batches of the pool to those of `lesson`, whose EMA is the teacher."""
 
     def __init__(
-        self, lesson: Supervised, recipe: Recipe, pool: Sequence[Sample], feed: Feed, burn_in: bool
+        self, lesson: Supervised, recipe: Recipe, pool: Sequence[Sample], batches: BatchSource, burn_in: bool
     ) -> None:
-        self.lesson, self.recipe, self.pool, self.feed = lesson, recipe, pool, feed
-        self.name, self.pace, self.model, self.average = (
+        self.lesson, self.recipe, self.pool, self.batches = lesson, recipe, pool, batches
+        self.name, self.pace, self.model, self.ema = (
             lesson.name,
             lesson.pace,
             lesson.model,
-            lesson.average,
+            lesson.ema,
         )
-        per_step = recipe.batch_size((recipe.rule.size, recipe.rule.size)) * recipe.run.team.size
+        per_step = recipe.batch_size((recipe.rule.size, recipe.rule.size)) * recipe.run.group.size
         self.epoch_steps = max(
-            LEAST_EPOCH_STEPS, PASSES_AN_EPOCH * math.ceil(len(pool) * len(recipe.looks) / per_step)
+            LEAST_EPOCH_STEPS, PASSES_AN_EPOCH * math.ceil(len(pool) * len(recipe.teacher_tta) / per_step)
         )
         self.thresholds = pseudo.Thresholds.by_rank([], np.zeros(len(self.model.card.classes)))
         self.labels: dict[Sample, Target] = {}
@@ -79,23 +81,23 @@ class TeacherStudent(Method):
             with torch.autocast(self.recipe.run.device.kind, enabled=False):
                 self._relabel()
             self.labelled_at = step
-        batch = self.feed(step, progress)
+        batch = self.batches(step, progress)
         with _keeping_statistics(self.model):
-            seen = self.model.see(batch.images, batch.features)
+            passed = self.model(batch.images, batch.features)
             if not burning_in:
-                terms = self.model.losses(seen, batch.targets(self.labels.get))
+                terms = self.model.losses(passed, batch.targets(self.labels.get))
         turn, pool_alone = divmod(step, self.recipe.pool_batches)
         losses = {} if pool_alone else self.lesson.losses(turn, progress)
         if burning_in:
-            return losses | {"domain": DOMAIN_WEIGHT * self.domain[0](self.lesson.seen.levels, seen.levels)}
+            return losses | {
+                "domain": DOMAIN_WEIGHT * self.domain[0](self.lesson.passed.levels, passed.levels)
+            }
         return losses | {"pool": torch.stack(list(terms.values())).sum()}
 
     def _ask(self, sample: Sample) -> Boxes:
-        recipe = self.recipe
-        found = [
-            recipe.detect(self.average, sample, pseudo.LEAST_LOW / 2, look=look) for look in recipe.looks
-        ]
-        return pseudo.agreed(found, [look.mirrored for look in recipe.looks])
+        recipe, engine = self.recipe, self.recipe.loader.engine(self.ema)
+        found = [predict_sample(engine, sample, pseudo.LEAST_LOW / 2, tta=tta) for tta in recipe.teacher_tta]
+        return pseudo.agreed(found, [tta.mirrored for tta in recipe.teacher_tta])
 
     def sort_out(self, found: Sequence[Boxes]) -> list[Boxes]:
         """The teacher's detections as labels. Counts are compared on whole images, so mosaics cannot skew them."""
@@ -116,7 +118,8 @@ class TeacherStudent(Method):
         sure = [replace(s, target=target) for s, target in self.labels.items() if len(target.boxes.objects)]
         if not sure:
             recipe.run.warn("the teacher is sure of nothing in the pool: is it like the labelled images?")
-        recipe.recode(self.average, sure)
+        if recipe.support:
+            recipe.support.refit(self.ema, sure)
 
     def measures(self) -> dict[str, float]:
         if not self.labels:

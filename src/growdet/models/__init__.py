@@ -1,1 +1,1 @@
-"""Networks, the table of model names and the model file."""
+"""Networks, the catalog of families and what each can do, and the model file."""

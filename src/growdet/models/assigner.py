@@ -85,8 +85,8 @@ def assign(objects: BatchBoxes, points: Tensor, boxes: Tensor, logits: Tensor, c
     alignment = logits[image, point, labels[owner]].sigmoid().clamp(min=1e-9).sqrt() * overlap**6
 
     table = points.new_zeros(len(labels), len(points)).index_put_((owner, point), alignment)
-    leaders = table.topk(min(POINTS_PER_OBJECT, len(points)), sorted=False).indices
-    claimed = (leaders[owner] == point[:, None]).any(1)
+    best = table.topk(min(POINTS_PER_OBJECT, len(points)), sorted=False).indices
+    claimed = (best[owner] == point[:, None]).any(1)
 
     def per_point(values: Tensor) -> Tensor:
         sure = values * (objects.kinds[owner] == Kind.OBJECT)

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from growdet.models.card import MAX_DETECTIONS, Card
-from growdet.models.heads import Candidates, Head
+from growdet.models.catalog import Family, family_of
+from growdet.models.heads import Candidates, Head, PrototypeHead
+from growdet.models.heads.locator import LocatorHead
 from growdet.models.ops import best, suppress
+from growdet.prototypes.classifier import PrototypeClassifier
 from growdet.structures import Boxes, Target
 
 
@@ -41,22 +44,42 @@ class Detector(nn.Module):
         self.backbone, self.neck, self.head = backbone, neck, head
         # A branch for training alone, called as (images, features, targets) -> named losses. Never saved.
         self.auxiliary: nn.Module | None = None
-        self.generator: nn.Module | None = None  # of class codes, for enrolment alone
+        self.generator: nn.Module | None = None  # of ONCE's class codes, for enrolment alone
 
-    def see(self, images: Tensor, features: list[Tensor] | None = None) -> Pass:
+    @property
+    def family(self) -> Family:
+        return family_of(self.card.architecture)
+
+    @property
+    def classifier(self) -> PrototypeClassifier:
+        """Of a family that enrols by prototypes."""
+        assert isinstance(self.head, PrototypeHead)
+        return self.head.classifier
+
+    @property
+    def patch(self) -> int:
+        """The stride of its frozen encoder, in pixels."""
+        assert isinstance(self.head, PrototypeHead)
+        return self.head.patch
+
+    def set_classifier(self, classifier: PrototypeClassifier) -> None:
+        self.head.classifier = classifier.to(self.classifier.means.device)
+
+    @property
+    def locator(self) -> LocatorHead:
+        """The head of a family that proposes."""
+        assert isinstance(self.head, LocatorHead)
+        return self.head
+
+    def forward(self, images: Tensor, features: list[Tensor] | None = None) -> Pass:
         features = features or self.backbone(images)
         levels = self.neck(images, features)
         return Pass(images, features, levels, self.head(levels))
 
-    def forward(self, images: Tensor, features: list[Tensor] | None = None) -> tuple[Any, list[Tensor]]:
-        """The head's raw outputs, and the backbone's features."""
-        seen = self.see(images, features)
-        return seen.outputs, seen.features
-
-    def losses(self, seen: Pass, targets: Sequence[Target]) -> dict[str, Tensor]:
-        extra = self.auxiliary(seen.images, seen.features, targets) if self.auxiliary else {}
-        with torch.autocast(seen.images.device.type, enabled=False):
-            return self.head.loss(seen.outputs, targets) | extra
+    def losses(self, passed: Pass, targets: Sequence[Target]) -> dict[str, Tensor]:
+        extra = self.auxiliary(passed.images, passed.features, targets) if self.auxiliary else {}
+        with torch.autocast(passed.images.device.type, enabled=False):
+            return self.head.loss(passed.outputs, targets) | extra
 
     @torch.no_grad()
     def detect(
@@ -67,11 +90,9 @@ class Detector(nn.Module):
         features: list[Tensor] | None = None,
     ) -> list[Found]:
         """At most `limit` detections per image that score over `conf`. All of it can be traced for export."""
-        outputs, features = self(images, features)
+        _, maps, _, outputs = self(images, features)
         with torch.autocast(images.device.type, enabled=False):
-            return [
-                self.select(each, conf, limit) for each in self.head.decode(outputs, features, conf, limit)
-            ]
+            return [self.select(each, conf, limit) for each in self.head.decode(outputs, maps, conf, limit)]
 
     def select(self, candidates: Candidates, conf: Tensor | float, limit: Tensor | int) -> Found:
         """Threshold, per-class NMS and the cap."""

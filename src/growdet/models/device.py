@@ -55,7 +55,9 @@ class Device:
 
     def maps(self, parts: Sequence[Tensor]) -> Tensor:
         """Tensors of (H, W, C) -> (B, C, H, W) in this precision, laid out channels-last."""
-        return torch.stack(list(parts)).to(self.torch_device, PRECISIONS[self.precision]).permute(0, 3, 1, 2)
+        with torch.autocast("cpu", enabled=False):  # which cannot stack float16
+            stacked = torch.stack(list(parts))
+        return stacked.to(self.torch_device, PRECISIONS[self.precision]).permute(0, 3, 1, 2)
 
     def images(self, pixels: Sequence[Tensor | Pixels]) -> Tensor:
         """Images of (H, W, 3) uint8 -> (B, 3, H, W) float32 from 0 to 1, laid out channels-last."""

@@ -47,13 +47,27 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     return tensors, metadata
 
 
+def _current_name(name: str) -> str:
+    """Version 1 had other names for the classifier's tensors."""
+    return name.replace(".codebook.", ".classifier.").replace(".contrast.", ".second_whitening.")
+
+
 def load_strictly(module: torch.nn.Module, tensors: Mapping[str, Tensor], source: object) -> None:
     """Fill every tensor of `module`, or name the first that does not fit."""
     try:
-        module.load_state_dict(tensors)
+        module.load_state_dict({_current_name(name): tensor for name, tensor in tensors.items()})
     except RuntimeError as error:
         first = str(error).splitlines()[1].strip().split('", "')[0]
         raise ModelError(f"the weights in {source} do not fit the model: {first}") from error
+
+
+def features_digest(detector: Detector) -> str:
+    """Names the trained network. `enroll` and `forget` change only its classes, and so leave this as it is."""
+    tensors = detector.state_dict()
+    own = {
+        name: t.cpu().contiguous() for name, t in tensors.items() if name.startswith(("backbone.", "neck."))
+    }
+    return _checksum(own, {})
 
 
 def save_detector(detector: Detector, path: Path) -> None:

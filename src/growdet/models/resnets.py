@@ -11,7 +11,7 @@ from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.card import Card
 from growdet.models.detector import Detector
 from growdet.models.heads.anchors import AnchorHead
-from growdet.models.heads.centres import CentreHead
+from growdet.models.heads.centres import CentreHead, CodeTable
 from growdet.models.heads.classifier import ClassifierHead
 from growdet.models.necks.plain import Decoder, Fpn, NoNeck
 
@@ -59,11 +59,28 @@ def build_centernet(card: Card) -> Detector:
     return model
 
 
+def code_table(model: Detector) -> CodeTable:
+    assert isinstance(model.head, CentreHead)
+    return model.head.table
+
+
+def set_generator(model: Detector, wanted: bool) -> None:
+    """Give a CenterNet a new generator, whose encoder is a copy of its own, or take its generator away."""
+    assert isinstance(model.backbone, TimmBackbone)
+    width = code_table(model).codes.shape[2]
+    model.generator = CodeGenerator(copy.deepcopy(model.backbone), width) if wanted else None
+    model.card = model.card.with_options(**{GENERATOR: int(wanted)})
+
+
 def build_classifier(card: Card) -> Detector:
     backbone = ResNet32()
     return Detector(
         card, backbone, NoNeck(), ClassifierHead(backbone.channels[0], len(card.classes), card.input.size)
     )
+
+
+def set_exemplar_means(model: Detector, means: Tensor) -> None:
+    model.head.get_buffer("exemplar_means").copy_(means)
 
 
 def by_nearest_mean(model: Detector) -> Detector:

@@ -7,12 +7,12 @@ from growdet.models.backbones.gelan import Gelan, GelanShape, TwinGelan
 from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.blocks import AConv, ADown
 from growdet.models.card import Card
+from growdet.models.catalog import TIMM
 from growdet.models.detector import Detector
 from growdet.models.heads.yolo import COSINE, YoloHead
 from growdet.models.necks.gelan import GelanNeck, NeckShape, TopDown
 from growdet.models.pgi import Pgi, SecondBackbone
 
-TIMM = "timm:"
 TIMM_NECK = NeckShape((64, 96, 128), (48, 64), AConv, 1)
 
 
@@ -66,6 +66,12 @@ def build(card: Card) -> Detector:
     if card.options.get(COSINE):
         head.make_cosine()
     return Detector(card.with_options(class_width=head.class_width), backbone, neck, head)
+
+
+def make_cosine(model: Detector) -> None:
+    assert isinstance(model.head, YoloHead)
+    model.head.make_cosine()
+    model.card = model.card.with_options(**{COSINE: 1})
 
 
 def build_pgi(model: Detector) -> Pgi:

@@ -1,1 +1,1 @@
-"""The one training loop, with its budget, feature cache and checkpoints."""
+"""The one training loop, the sources of its batches, and the plan of phases that owns the clock."""

@@ -16,13 +16,15 @@ from growdet.data.handedness import handed_classes
 from growdet.data.mosaic import Composer, usual_frame
 from growdet.data.views import Size, View
 from growdet.models.assigner import POINTS_PER_OBJECT
-from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.detector import Detector
-from growdet.models.heads.yolo import STRIDES, YoloHead
+from growdet.models.heads import Head
+from growdet.models.heads.yolo import STRIDES
 from growdet.models.yolov9 import build_pgi
 from growdet.structures import Boxes, Target
+from growdet.training.batches import Batch, BatchSource, PixelLoader
 from growdet.training.loop import Schedule, batch_norms
-from growdet.training.recipe import Batch, Feed, Feeding, Recipe
+from growdet.training.plan import Budget
+from growdet.training.recipe import Recipe
 from growdet.training.run import Run
 from growdet.training.settings import Settings
 from growdet.training.sizing import choose_tile, image_side, small_object_side
@@ -73,8 +75,8 @@ def recoloured(images: Tensor, strength: float, rng: np.random.Generator) -> Ten
         return (pixels.flatten(1, 2) @ matrices).clamp_(0, 1).view(pixels.shape).permute(0, 3, 1, 2)
 
 
-class AugmentedFeed:
-    """Every image leads one view per epoch."""
+class AugmentedBatches:
+    """Every image is the first of one view per epoch."""
 
     def __init__(
         self, recipe: AugmentedRecipe, samples: Sequence[Sample], stream: int, least: float = 0
@@ -88,7 +90,7 @@ class AugmentedFeed:
     def _order(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([*self.seed, 0, epoch]).permutation(len(self.samples))
 
-    def leading(self, turn: int) -> list[Sample]:
+    def first_images(self, turn: int) -> list[Sample]:
         count = self.recipe.views_a_step
         places = (divmod(turn * count + row, len(self.samples)) for row in range(count))
         return [self.samples[self.order(epoch)[position]] for epoch, position in places]
@@ -99,7 +101,7 @@ class AugmentedFeed:
         repetition = turn * count / len(self.samples) / FULL_STRENGTH_EPOCHS
         strength, mosaics = min(1.0, self.least + repetition), max(self.recipe.mosaic_share, repetition)
         views, partners = [], {}
-        for row, sample in enumerate(self.leading(turn)):
+        for row, sample in enumerate(self.first_images(turn)):
             if progress >= MOSAIC_UNTIL or rng.random() >= mosaics:
                 views.append(self.composer.single(sample, rng))
                 continue
@@ -107,9 +109,9 @@ class AugmentedFeed:
             if rng.random() < MOST_MIXUP * strength:
                 other = self.samples[int(rng.integers(len(self.samples)))]
                 partners[row] = self.composer.mosaic(other, MOST_JITTER * strength, rng)
-        batch = self.recipe.load_readable(views)
+        batch = self.recipe.loader.load(views)
         for row, partner in partners.items():
-            blend = self.recipe.load_readable([partner])
+            blend = self.recipe.loader.load([partner])
             batch.images[row].lerp_(blend.images[0], rng.beta(32, 32))
             partners[row] = blend.views[0]
         return MixedBatch(batch.views, recoloured(batch.images, (1 + strength) / 2, rng), partners=partners)
@@ -125,16 +127,16 @@ class AugmentedRecipe(Recipe):
         for norm in batch_norms(model):
             norm.momentum = NORM_MOMENTUM
         self.images = DecodedImages(self.rule)
+        self.loader = PixelLoader(run, self.images)
 
     def batch_size(self, size: Size) -> int:
         return self.views_a_step
 
-    def pool_size(self, share: float) -> int:
+    def pool_size(self, budget: Budget) -> int:
         """Few enough that each is seen several times."""
-        left = self.run.seconds_left()
-        if left is None:
+        if (left := budget.seconds) is None:
             return min(MOST_POOL, 30 * len(self.dataset.labelled))
-        return int(np.clip(share * left / self._seconds_at_size() / 2, self.views_a_step, MOST_POOL))
+        return int(np.clip(left / self._seconds_at_size() / 2, self.views_a_step, MOST_POOL))
 
     def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to learn."""
@@ -147,7 +149,7 @@ class AugmentedRecipe(Recipe):
             OBJECT_PIXELS / small_object_side(self.dataset, relative=True),
             1.25 * image_side(self.dataset),
         ]
-        if (left := self.run.seconds_left()) is not None:
+        if (left := self.run.plan.seconds_left) is not None:
             views = LEAST_VIEWS if self.untrained else LEAST_VIEWS / 4
             sides.append(SIZES[0] * math.sqrt(left / views / self._seconds_a_view()))
         return max((size for size in SIZES if size <= min(sides)), default=SIZES[0]), None
@@ -159,7 +161,7 @@ class AugmentedRecipe(Recipe):
         for _ in range(2):
             began = time.monotonic()
             with torch.no_grad(), self.run.device.autocast():
-                self.model.eval().see(images).levels[-1].cpu()
+                self.model.eval()(images).levels[-1].cpu()
             times.append(time.monotonic() - began)
         return 4 * min(times) / len(images)
 
@@ -187,10 +189,10 @@ class AugmentedRecipe(Recipe):
             return not self.handed
         return set(self.handed).isdisjoint(sample.boxes.labels.tolist())
 
-    def start(self, share: float) -> Feed:
-        if isinstance(self.model.head, YoloHead):
+    def start(self, samples: Sequence[Sample]) -> BatchSource:
+        if self.model.family.pgi:
             self._ready_yolo()
-        return self.feed(self.dataset.labelled, share, stream=0)
+        return self.batches(samples, Budget(), stream=0)
 
     def _ready_yolo(self) -> None:
         if self.untrained:
@@ -202,8 +204,7 @@ class AugmentedRecipe(Recipe):
             self._expect_the_averages(pgi.head)
             self.run.device.place(pgi)
 
-    def _expect_the_averages(self, head: torch.nn.Module) -> None:
-        assert isinstance(head, YoloHead)
+    def _expect_the_averages(self, head: Head) -> None:
         samples = self.dataset.labelled
         views = [view for sample in samples[:: len(samples) // 200 + 1] for view in self.rule.views(sample)]
         objects = Boxes.join([view.target().boxes.objects for view in views])
@@ -213,15 +214,17 @@ class AugmentedRecipe(Recipe):
             # Positives are taught their overlap, which starts at about a third.
             head.expect(counts * POINTS_PER_OBJECT / 3 / points, float(np.median(objects.sizes)) / 2)
 
-    def feed(self, samples: Sequence[Sample], share: float, stream: int) -> Feed:
-        return AugmentedFeed(self, samples, stream)
+    def batches(self, samples: Sequence[Sample], budget: Budget, stream: int) -> BatchSource:
+        return AugmentedBatches(self, samples, stream)
 
-    def pool_feed(self, pool: Sequence[Sample], share: float, judges: Sequence[Sample] = ()) -> Feeding:
+    def pool_source(
+        self, pool: Sequence[Sample], budget: Budget, validation: Sequence[Sample] = ()
+    ) -> tuple[Sequence[Sample], BatchSource]:
         """Strong views from the start: on easy ones a student would only learn to repeat its teacher."""
-        return pool, AugmentedFeed(self, pool, stream=1, least=0.7)
+        return pool, AugmentedBatches(self, pool, stream=1, least=0.7)
 
     def steps(self) -> float:
-        epochs = self.settings.epochs or (math.inf if self.run.deadline else self.usual_epochs)
+        epochs = self.settings.epochs or (math.inf if self.run.plan.seconds else self.usual_epochs)
         return float(np.ceil(epochs * len(self.dataset.labelled) / self.views_a_step))
 
     @property
@@ -235,14 +238,12 @@ class AugmentedRecipe(Recipe):
     def _seconds_at_size(self) -> float:
         return self._seconds_a_view() * (self.rule.size / SIZES[0]) ** 2
 
-    def schedule(self, until: float) -> Schedule:
-        scratch = self.untrained and not isinstance(self.model.backbone, TimmBackbone)
-        return Schedule(SCRATCH_RATE if scratch else PRETRAINED_RATE, self.steps(), until)
-
-    def load(self, views: list[View]) -> Batch:
-        pixels = [view.render(lambda piece: self.images[piece.sample]) for view in views]
-        return Batch(views, self.run.device.images(pixels))
+    def schedule(self, budget: Budget) -> Schedule:
+        scratch = self.untrained and not self.model.family.pretrained_backbone
+        return Schedule(
+            SCRATCH_RATE if scratch else PRETRAINED_RATE, self.steps() * budget.work, budget.until
+        )
 
     def class_map(self, model: Detector, view: View) -> Tensor:
         with torch.no_grad(), self.run.device.autocast():
-            return model.see(self.load_readable([view]).images).levels[:2][-1].float()
+            return model(self.loader.load([view]).images).levels[:2][-1].float()

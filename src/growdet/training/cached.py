@@ -1,6 +1,5 @@
-"""The recipe for grow-s: encode a set of views once, then train the locator on them many times."""
+"""The recipe for a frozen encoder: encode a set of views once, then train the locator on them many times."""
 
-import copy
 import math
 import time
 from collections import defaultdict
@@ -16,29 +15,32 @@ from torch import Tensor
 from growdet.data.augment import varied_view
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.views import Size, View
-from growdet.errors import DataError
-from growdet.models.backbones.dino import PATCH
+from growdet.disk_cache import SECTIONS
+from growdet.errors import DataError, Interrupted
+from growdet.inference.feature_cache import FeatureCache
 from growdet.models.detector import Detector
-from growdet.models.heads.locator import codebook_of
 from growdet.models.locating import MODEL_FILE
-from growdet.training.cache import DISK_BYTES, FeatureCache
-from growdet.training.coding import MOST_EXAMPLES, fit_codebook, gather, grow_codebook
-from growdet.training.likeness import Likeness, gist
+from growdet.training import plan
+from growdet.training.batches import Batch, BatchSource, FeatureLoader
 from growdet.training.loop import Schedule
-from growdet.training.priority import drawing_odds, enough_for_every_class, rare_classes_first, shows_objects
-from growdet.training.recipe import Batch, Feed, Feeding, Recipe
+from growdet.training.plan import Budget
+from growdet.training.priority import drawing_odds, rare_classes_first, shows_objects
+from growdet.training.recipe import Recipe
 from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
+from growdet.training.similarity import Domain, image_embedding
 from growdet.training.sizing import choose_tile, image_side, small_object_side
+from growdet.training.support import RunSupport
 
-SIZES = range(336, 645, 28)  # the input sizes to choose from
-TILE_SIZE = 448
-OBJECT_PIXELS = 34  # the side that a smallish object should have in the input
-CROP = 336  # side of an augmented view
-ENCODING_SHARE = 0.5  # of the time
+# Lengths are in patches of the encoder.
+SIZES = range(24, 47, 2)  # the input sizes to choose from
+TILE_SIZE = 32
+OBJECT_SIDE = 2.43  # that a smallish object should have in the input
+CROP = 24  # side of an augmented view. Encoding one is the unit of cost, a "pass".
+PASSES_ON_DISK = SECTIONS["features"].most_bytes / 1.9e6
+
 USEFUL_VIEWS_PER_IMAGE = 7  # up to here, a labelled view teaches more than one of a pool
 MOST_VIEWS_PER_IMAGE = 60
-BYTES_PER_PIXEL = 17  # of a cache entry
 RATE = 4e-3
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
 MOST_COMPARED = 100  # labelled images that a pool is compared with
@@ -47,13 +49,7 @@ MOST_COMPARED = 100  # labelled images that a pool is compared with
 NOMINAL_PASS_SECONDS, NOMINAL_STEP_SECONDS = 0.18, 0.3
 
 
-def passes(size: Size) -> float:
-    """The cost of encoding a view, in views of CROP x CROP. Attention makes it grow faster than the area."""
-    tokens, unit = size[0] * size[1] / PATCH**2, (CROP / PATCH) ** 2
-    return tokens * (1500 + tokens) / (unit * (1500 + unit))
-
-
-class CachedFeed:
+class CachedBatches:
     """Visits every view once per round, in batches of one shape."""
 
     def __init__(self, recipe: CachedRecipe, views: list[View], stream: int) -> None:
@@ -74,26 +70,33 @@ class CachedFeed:
 
     def __call__(self, step: int, progress: float) -> Batch:
         number, position = divmod(self.recipe.run.turn(step), self.length)
-        return self.recipe.load_readable(self.round(number)[position])
+        return self.recipe.loader.load(self.round(number)[position])
 
 
 class CachedRecipe(Recipe):
+    support: RunSupport
     trains_backbone = False
-    pool_batches = 2  # the labelled views are known by heart by then
+    pool_batches = 2  # the labelled views have been seen many times by then
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))
+        self.patch = model.patch
         super().__init__(model, dataset, settings, run)
         self.cache = FeatureCache(model, run.device)
-        self.encoded: list[View] = []  # those that show labelled objects
-        self.earlier = copy.deepcopy(codebook_of(model)).cpu() if settings.verb == "learn" else None
+        self.loader = FeatureLoader(run, self.cache)
+        self.support = RunSupport(model, dataset, self.cache, learns=settings.verb == "learn")
+
+    def passes(self, size: Size) -> float:
+        """The cost of encoding a view. Attention makes it grow faster than the area."""
+        tokens = size[0] * size[1] / self.patch**2
+        return tokens * (1500 + tokens) / (CROP**2 * (1500 + CROP**2))
 
     @cached_property
     def pass_seconds(self) -> float:
-        if self.run.deadline is None:
+        if self.run.plan.seconds is None:
             return NOMINAL_PASS_SECONDS
-        images = self.run.device.images([torch.zeros(CROP, CROP, 3, dtype=torch.uint8)])
-        times = []
+        side, times = CROP * self.patch, []
+        images = self.run.device.images([torch.zeros(side, side, 3, dtype=torch.uint8)])
         for _ in range(3):
             began = time.monotonic()
             with self.run.device.autocast():
@@ -101,169 +104,163 @@ class CachedRecipe(Recipe):
             times.append(time.monotonic() - began)
         return 1.1 * min(times) + 0.005  # with reading and storing
 
-    def _affordable(self, share: float) -> float:
-        """How many passes fit in `share` of the time."""
-        left = self.run.seconds_left()
-        return share * (self.nominal_seconds if left is None else left) / self.pass_seconds
+    def _affordable(self, budget: Budget) -> float:
+        """How many passes fit in the budget."""
+        pass_seconds, left = self.pass_seconds, budget.seconds
+        return (budget.work * self.nominal_seconds if left is None else left) / pass_seconds
 
     def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to encode them all."""
-        asked = self.settings.imgsz
-        if tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1]):
-            return asked or TILE_SIZE, tile
-        wanted = min(
-            OBJECT_PIXELS / small_object_side(self.dataset, relative=True), 1.25 * image_side(self.dataset)
-        )
-        each = self._affordable(ENCODING_SHARE * 0.9) / len(self.dataset.labelled)
-        fitting = [size for size in SIZES if size <= wanted and passes((size, size)) <= each]
-        return asked or max(fitting, default=SIZES[0]), None
+        asked, sizes, dataset = self.settings.imgsz, [size * self.patch for size in SIZES], self.dataset
+        if tile := choose_tile(dataset, asked or TILE_SIZE * self.patch, asked or sizes[-1]):
+            return asked or TILE_SIZE * self.patch, tile
+        needed = OBJECT_SIDE * self.patch / small_object_side(dataset, relative=True)
+        wanted = min(needed, 1.25 * image_side(dataset))
+        each = 0.9 * self._affordable(self.run.plan.budget(plan.ENCODING)) / len(dataset.labelled)
+        fitting = [size for size in sizes if size <= wanted and self.passes((size, size)) <= each]
+        return asked or max(fitting, default=sizes[0]), None
 
     def batch_size(self, size: Size) -> int:
-        return self.settings.batch or max(2, round(8 * CROP**2 / (size[0] * size[1])))
+        return self.settings.batch or max(2, round(8 * (CROP * self.patch) ** 2 / (size[0] * size[1])))
 
     def steps(self) -> float:
         if self.settings.epochs:
             size = self.rule.size, self.rule.size
             return self.settings.epochs * math.ceil(len(self.dataset.labelled) / self.batch_size(size))
-        if self.run.deadline is None:
-            return round(self.nominal_seconds * (1 - ENCODING_SHARE) / NOMINAL_STEP_SECONDS)
+        if self.run.plan.seconds is None:
+            return round(self.nominal_seconds * (1 - plan.ENCODING.work) / NOMINAL_STEP_SECONDS)
         return math.inf
 
-    def schedule(self, until: float) -> Schedule:
-        return Schedule(RATE, self.steps(), until)
+    def schedule(self, budget: Budget) -> Schedule:
+        return Schedule(RATE, self.steps() * budget.work, budget.until)
 
     def useful_seconds(self) -> float:
-        useful_passes = USEFUL_VIEWS_PER_IMAGE * len(self.dataset.labelled) / ENCODING_SHARE
+        useful_passes = USEFUL_VIEWS_PER_IMAGE * len(self.dataset.labelled) / plan.ENCODING.share
         return self.pass_seconds * max(self.nominal_seconds / NOMINAL_PASS_SECONDS, useful_passes)
 
-    def _looks_at(self, sample: Sample) -> list[View]:
-        return [view for look in self.looks for view in look.views(sample, self.rule)]
+    def _teacher_views(self, sample: Sample) -> list[View]:
+        return [view for tta in self.teacher_tta for view in tta.views(sample, self.rule)]
 
-    def pool_size(self, share: float) -> int:
-        views = self._looks_at(self.dataset.labelled[0])
-        passes_on_disk = 0.6 * DISK_BYTES / BYTES_PER_PIXEL / CROP**2
-        affordable = self._affordable(share) * (
-            1.3 if self.run.deadline else 1
-        )  # the clock has the last word
-        return max(1, int(min(affordable, passes_on_disk) / sum(passes(view.size) for view in views)))
+    def pool_size(self, budget: Budget) -> int:
+        """With a deadline it is generous, since encoding stops when the time is up."""
+        affordable = self._affordable(budget) * (1 if budget.seconds is None else 1.3)
+        each = sum(self.passes(view.size) for view in self._teacher_views(self.dataset.labelled[0]))
+        return max(1, int(min(affordable, 0.6 * PASSES_ON_DISK) / each))
 
-    def pool_feed(self, pool: Sequence[Sample], share: float, judges: Sequence[Sample] = ()) -> Feeding:
+    def pool_source(
+        self, pool: Sequence[Sample], budget: Budget, validation: Sequence[Sample] = ()
+    ) -> tuple[Sequence[Sample], BatchSource]:
         """The student learns on the teacher's views, so none is encoded for it alone."""
-        until = self.run.until(share)
         places = self.run.decide(
-            "ready", lambda: self._encode_pool(pool, judges, until), f"{CHECKPOINTS}/pool.json"
+            "ready", lambda: self._encode_pool(pool, validation, budget), f"{CHECKPOINTS}/pool.json"
         )
         ready = [pool[position] for position in places]
-        clean = CachedFeed(self, [view for sample in ready for view in self._looks_at(sample)], stream=1)
+        clean = CachedBatches(self, [view for s in ready for view in self._teacher_views(s)], stream=1)
 
-        def feed(step: int, progress: float) -> Batch:
+        def batches(step: int, progress: float) -> Batch:
             batch = clean(step, progress)
             assert batch.features
             patches, *others = batch.features
             return replace(batch, features=[F.dropout2d(patches, POOL_DROPOUT), *others])
 
-        return ready, feed
+        return ready, batches
 
-    def _gist(self, sample: Sample) -> Tensor | None:
-        view = self.rule.views(sample)[0]
-        return gist(self.cache[view].features[0]) if self.can_read(view) else None
+    def _image_embedding(self, sample: Sample) -> Tensor | None:
+        try:
+            return image_embedding(self.cache[self.rule.views(sample)[0]].features[0])
+        except DataError as error:
+            self.run.warn(f"skipped: {error}")
+            return None
 
-    def _encode_pool(self, pool: Sequence[Sample], judges: Sequence[Sample], until: float) -> list[int]:
+    def _encode_pool(self, pool: Sequence[Sample], validation: Sequence[Sample], budget: Budget) -> list[int]:
         """The places of the images that are ready. Those of another kind would only teach the teacher's mistakes."""
-        studied = self.studied()
-        known = map(self._gist, [*studied[:: len(studied) // MOST_COMPARED + 1], *judges])
-        likeness, ready, unlike = Likeness([each for each in known if each is not None]), [], 0
+        encoded = [sample for sample in self.dataset.labelled if sample.path in self.support.photos]
+        known = map(self._image_embedding, [*encoded[:: len(encoded) // MOST_COMPARED + 1], *validation])
+        domain, ready, unlike = Domain([each for each in known if each is not None]), [], 0
         for position, sample in enumerate(pool):
             self.run.advance("reading the pool", position / len(pool))
-            if (own := self._gist(sample)) is None:
+            if (own := self._image_embedding(sample)) is None:
                 continue
-            if not likeness.admits(own):
+            if not domain.admits(own):
                 unlike += 1
-            elif all(map(self.can_read, self._looks_at(sample))):
+            elif all(map(self.loader.can_read, self._teacher_views(sample))):
                 ready.append(position)
-            if time.monotonic() > until:
+            if budget.spent:
                 break
         if unlike:
             self.run.say(f"Pool: left out {unlike} images that are unlike the labelled and validation ones")
         return ready
 
-    def start(self, share: float) -> Feed:
+    def start(self, samples: Sequence[Sample]) -> CachedBatches:
         try:
-            return self.feed(self.dataset.labelled, share * ENCODING_SHARE, stream=0)
-        finally:  # codes from whatever was encoded, so that even an early stop leaves a model that works
-            if self.encoded:
-                self.recode(self.model)
+            return self.batches(samples, self.run.plan.budget(plan.ENCODING), stream=0)
+        finally:  # from whatever was encoded, so that even an early stop leaves a model that works
+            if self.support.photos:
+                self.support.refit(self.model)
                 if not (self.run.resumed and (self.run.folder / MODEL_FILE).exists()):
                     self.run.save(self.model)
 
-    def recode(self, model: Detector, more: Sequence[Sample] = ()) -> None:
-        views = [*self.encoded, *(view for sample in more for view in self.rule.views(sample))]
-        counts = list(self.dataset.box_counts().values())
-        examples = gather(views, self.cache, max(30, MOST_EXAMPLES // len(counts)))
-        if not len(examples):
-            raise DataError(f"no image with a box in {self.settings.data} can be read")
-        if self.earlier is None:
-            codebook_of(model).set(*fit_codebook(examples, counts))
-        else:
-            taught = [count > 0 for count in counts]
-            codebook_of(model).set(*grow_codebook(self.earlier, examples, taught))
-
-    def feed(self, samples: Sequence[Sample], share: float, stream: int) -> CachedFeed:
-        name, until = f"views of stream {stream}", self.run.until(min(0.8, share * 1.15))
-        budget = self.run.decide(f"passes for {name}", lambda: self._affordable(share))
-        views = list(self._views(samples, budget, np.random.default_rng([self.run.seed, stream])))
-        earlier = list(self.encoded)
-        count, damaged = self.run.decide(name, lambda: self._encode(views, until))
+    def batches(self, samples: Sequence[Sample], budget: Budget, stream: int) -> CachedBatches:
+        name = f"views of stream {stream}"
+        passes = self.run.decide(f"passes for {name}", lambda: self._affordable(budget))
+        plain, least = rare_classes_first(
+            [view for sample in samples for view in self.rule.views(sample)],
+            rng := np.random.default_rng([self.run.seed, stream]),
+        )
+        views = list(self._views(samples, plain, least, passes, rng))
+        count, damaged = self.run.decide(name, lambda: self._encode(views, least, budget))
         views = [view for position, view in enumerate(views[:count]) if position not in damaged]
         if not views:
             raise DataError(f"none of {len(samples)} images can be read; the first is {samples[0].path}")
-        self.encoded = earlier + list(filter(shows_objects, views))
-        return CachedFeed(self, views, stream)
+        self.support.add(filter(shows_objects, views))
+        return CachedBatches(self, views, stream)
 
-    def _encode(self, views: list[View], until: float) -> tuple[int, list[int]]:
-        """How many there was time for, and which are damaged. Enough to show each class come first."""
-        damaged, least = [], enough_for_every_class(views)
+    def _encode(self, views: list[View], least: int, budget: Budget) -> tuple[int, list[int]]:
+        """How many there was time for, which is `least` or more, and which are damaged."""
+        damaged = []
         for position, view in enumerate(views):
-            if not self.can_read(view):
+            if not self.loader.can_read(view):
                 damaged.append(position)
-            elif shows_objects(view):
-                self.encoded.append(view)
-            self.run.advance("reading images", (position + 1) / len(views))
-            if time.monotonic() > until and position >= least:
+            try:
+                self.run.advance("reading images", (position + 1) / len(views))
+            except Interrupted:
+                ready = (each for at, each in enumerate(views[: position + 1]) if at not in damaged)
+                self.support.add(filter(shows_objects, ready))
+                raise
+            if budget.spent and position >= least:
                 break
         return position + 1, damaged
 
-    def _views(self, samples: Sequence[Sample], budget: float, rng: np.random.Generator) -> Iterator[View]:
-        """Each image as prediction sees it, then varied views, for as long as the budget lasts."""
-        budget = min(budget, 0.85 * DISK_BYTES / BYTES_PER_PIXEL / CROP**2)
-        spent = 0.0
+    def _views(
+        self,
+        samples: Sequence[Sample],
+        plain: list[View],
+        least: int,
+        passes: float,
+        rng: np.random.Generator,
+    ) -> Iterator[View]:
+        """Each image as prediction sees it, then varied views, for as long as the passes last."""
+        passes, spent = min(passes, 0.85 * PASSES_ON_DISK), 0.0
         # Tiles are plentiful and mostly empty, so they leave room for views that hold objects.
-        plain_budget = budget * (0.5 if self.rule.tile else 1.0)
-        plain = rare_classes_first([view for sample in samples for view in self.rule.views(sample)], rng)
-        least = enough_for_every_class(plain)
+        plain_passes = passes * (0.5 if self.rule.tile else 1.0)
         for count, view in enumerate(plain):
-            if spent >= plain_budget and count >= least:
+            if spent >= plain_passes and count >= least:
                 break
-            spent += passes(view.size)
+            spent += self.passes(view.size)
             yield view
 
-        side = min(CROP, max(2, round(self.rule.size / self.rule.multiple)) * self.rule.multiple)
-        used = self.steps() * self.batch_size((side, side)) / 2  # a view seen less than twice is a poor buy
-        count = int(min((budget - spent) / passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used))
+        side = min(CROP * self.patch, max(2, round(self.rule.size / self.rule.multiple)) * self.rule.multiple)
+        used = (
+            self.steps() * self.batch_size((side, side)) / 2
+        )  # a view seen less than twice is not worth its pass
+        count = int(
+            min((passes - spent) / self.passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used)
+        )
         odds = drawing_odds(samples)
         for index in rng.choice(len(samples), max(0, count), p=odds / odds.sum()):
             yield varied_view(samples[index], samples, self.rule, (side, side), rng)
 
-    def load(self, views: list[View]) -> Batch:
-        entries, device = [self.cache[view] for view in views], self.run.device
-        features = [device.maps(level) for level in zip(*(entry.features for entry in entries), strict=True)]
-        return Batch(views, device.images([entry.pixels for entry in entries]), features)
-
     def class_map(self, model: Detector, view: View) -> Tensor:
-        features = self.load_readable([view]).features
+        features = self.loader.load([view]).features
         assert features
         return features[0].float()
-
-    def studied(self) -> list[Sample]:
-        shown = {piece.sample.path for view in self.encoded for piece in view.pieces}
-        return [sample for sample in self.dataset.labelled if sample.path in shown]

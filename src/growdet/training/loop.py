@@ -45,7 +45,7 @@ class Method(ABC):
 
     def __init__(self, model: Detector) -> None:
         self.model = model.requires_grad_()
-        self.average = copy.deepcopy(model).eval().requires_grad_(False)  # what is kept, and any teacher
+        self.ema = copy.deepcopy(model).eval().requires_grad_(False)  # it is what is kept, and any teacher
 
     @abstractmethod
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
@@ -64,7 +64,7 @@ class Method(ABC):
         return {}
 
     def state(self) -> dict[str, Tensor]:
-        """What it must remember to resume, beside the model and its average."""
+        """What it must remember to resume, beside the model and its EMA."""
         return {}
 
     def restore(self, state: dict[str, Tensor]) -> None:  # noqa: B027
@@ -72,7 +72,7 @@ class Method(ABC):
 
     def publish(self, run: Run) -> None:
         """Leave a usable model in the run folder. Called at every checkpoint."""
-        run.save(self.average)
+        run.save(self.ema)
 
 
 def batch_norms(model: nn.Module) -> list[nn.BatchNorm2d]:
@@ -94,13 +94,13 @@ class Loop:
         self.optimiser = Optimiser(method.parameters(), schedule.decay, PRECISIONS[run.device.precision])
         self.statistics = _statistics(method.model)
         self.followed = averaged_tensors(method.model)
-        self.averages = averaged_tensors(method.average)
+        self.ema_tensors = averaged_tensors(method.ema)
         self.step, self.progress, self.bad_steps = 0, 0.0, 0
         self.recent: dict[str, list[float]] = defaultdict(list)
 
     def fit(self) -> Detector:
-        """Train to the end of the schedule, from the checkpoint if there is one. Returns the average."""
-        if checkpoint := self.run.team.agree(lambda: self.path.exists() and read_tensors(self.path)):
+        """Train to the end of the schedule, from the checkpoint if there is one. Returns the EMA."""
+        if checkpoint := self.run.group.agree(lambda: self.path.exists() and read_tensors(self.path)):
             self._restore(*checkpoint)
         self.method.begin()
         began = saved = time.monotonic()
@@ -110,7 +110,7 @@ class Loop:
                 self.run.advance(self.method.name, self.progress)
                 self._step()
                 now, before = time.monotonic(), self.progress
-                spent = self.run.team.agree(
+                spent = self.run.group.agree(
                     lambda: (time.monotonic() - began) / max(self.schedule.until - began, 1e-9)
                 )
                 self.progress = min(
@@ -124,7 +124,7 @@ class Loop:
         except Interrupted:
             self._save()
             raise
-        return self.method.average
+        return self.method.ema
 
     def _step(self) -> None:
         torch.manual_seed(self.run.seed * 1_000_003 + self.run.turn(self.step))
@@ -135,7 +135,7 @@ class Loop:
         torch._foreach_zero_(self.optimiser.gradients)
         total.backward()
         total = total.detach()
-        self.run.team.average([total, *self.statistics, *self.optimiser.gradients])
+        self.run.group.average([total, *self.statistics, *self.optimiser.gradients])
         norm = nn.utils.clip_grad_norm_(
             self.optimiser.parameters, 10.0, foreach=self.run.device.kind != "mps"
         )
@@ -153,8 +153,8 @@ class Loop:
             return
         self.bad_steps = 0
         self.optimiser.step(self.method.pace * self.schedule.rate_at(self.progress, self.step - 1))
-        with torch.no_grad():  # the average spans about the last tenth of the steps, whatever their number
-            torch._foreach_lerp_(self.averages, self.followed, max(10 / (self.step + 9), 1e-4))
+        with torch.no_grad():  # the EMA spans about the last tenth of the steps, whatever their number
+            torch._foreach_lerp_(self.ema_tensors, self.followed, max(10 / (self.step + 9), 1e-4))
         for name, value in losses.items():
             self.recent[name].append(value.item())
 
@@ -162,20 +162,20 @@ class Loop:
         last = self.run.history[-1] if self.run.history else {"step": 0}
         steps = max(map(len, self.recent.values()), default=0)
         means = {f"loss/{name}": round(sum(values) / len(values), 4) for name, values in self.recent.items()}
-        row = {"step": last["step"] + steps, "seconds": round(time.monotonic() - self.run.started, 1)}
+        row = {"step": last["step"] + steps, "seconds": round(self.run.plan.elapsed, 1)}
         self.run.history.append(row | means | self.method.measures())
         self.recent.clear()
 
     def _parts(self) -> dict[str, dict[str, Tensor]]:
         return {
             "model": self.method.model.state_dict(),
-            "average": self.method.average.state_dict(),
+            "average": self.method.ema.state_dict(),
             "optimiser": self.optimiser.state(),
             "method": self.method.state(),
         }
 
     def _save(self) -> None:
-        if not self.run.team.leads:
+        if not self.run.group.is_rank_zero:
             return
         tensors = {f"{part}/{name}": t for part, table in self._parts().items() for name, t in table.items()}
         position = [self.step, self.progress, self.recent, self.run.history]
@@ -189,7 +189,7 @@ class Loop:
             part, _, name = key.partition("/")
             parts[part][name] = tensor
         load_strictly(self.method.model, parts["model"], self.path)
-        load_strictly(self.method.average, parts["average"], self.path)
+        load_strictly(self.method.ema, parts["average"], self.path)
         for name, tensor in self.optimiser.state().items():
             tensor.copy_(parts["optimiser"][name])
         self.method.restore(parts["method"])

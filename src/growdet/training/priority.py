@@ -14,8 +14,11 @@ def shows_objects(view: View) -> bool:
     return len(view.target().boxes.objects) > 0
 
 
-def rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View]:
-    """Shuffled so that any first part holds every class, and some views with no objects, about equally."""
+def rare_classes_first(views: list[View], rng: np.random.Generator) -> tuple[list[View], int]:
+    """Shuffled so that any first part holds every class, and some views with no objects, about equally.
+
+    Also gives how many of the first it takes to show every class.
+    """
     labels = [np.unique(view.target().boxes.objects.labels) for view in views]
     frequency = np.bincount(np.concatenate(labels))
     groups = defaultdict(list)
@@ -23,7 +26,8 @@ def rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View
         present = labels[index]
         groups[present[frequency[present].argmin()] if len(present) else -1].append(views[index])
     ordered = [view for row in zip_longest(*groups.values()) for view in row if view]
-    return [ordered[index] for index in np.argsort(~_shows_a_further_class(ordered), kind="stable")]
+    firsts = _shows_a_further_class(ordered)
+    return [ordered[index] for index in np.argsort(~firsts, kind="stable")], int(firsts.sum())
 
 
 def _shows_a_further_class(views: list[View]) -> np.ndarray:
@@ -33,11 +37,6 @@ def _shows_a_further_class(views: list[View]) -> np.ndarray:
         for label in view.target().boxes.objects.labels.tolist():
             firsts.setdefault(label, position)
     return np.isin(np.arange(len(views)), list(firsts.values()))
-
-
-def enough_for_every_class(views: list[View]) -> int:
-    """How many of the first views are encoded even if the time is up, since a class with none gets no code."""
-    return int(np.flatnonzero(_shows_a_further_class(views)).max(initial=0)) + 1
 
 
 def drawing_odds(samples: Sequence[Sample]) -> np.ndarray:

@@ -9,8 +9,12 @@ from growdet.training.recipe import Recipe
 from growdet.training.run import Run
 from growdet.training.settings import Settings
 
+RECIPES: dict[str, type[Recipe]] = {
+    "cached": CachedRecipe,
+    "augmented": AugmentedRecipe,
+    "classifying": ClassifyingRecipe,
+}
+
 
 def recipe_for(model: Detector, dataset: Dataset, settings: Settings, run: Run) -> Recipe:
-    if model.card.task == "classification":
-        return ClassifyingRecipe(model, dataset, settings, run)
-    return (CachedRecipe if model.card.backbone else AugmentedRecipe)(model, dataset, settings, run)
+    return RECIPES[model.family.recipe](model, dataset, settings, run)

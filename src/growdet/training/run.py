@@ -1,30 +1,44 @@
-"""A run: its folder, its clock, and its line to whoever is watching."""
+"""A run: its folder, its plan, and its line to whoever is watching."""
 
 import json
-import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from growdet.errors import Interrupted
+from growdet.errors import GrowdetError, Interrupted
 from growdet.files import write_atomic
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import save_detector
 from growdet.models.locating import MODEL_FILE
 from growdet.progress import Progress, Watcher
-from growdet.training.team import Team
+from growdet.training.plan import Plan
+from growdet.training.process_group import ProcessGroup
 
 SETTINGS_FILE = "settings.json"
 REPORT_FILE = "report.html"
 PLAN_FILE = "plan.json"
 CHECKPOINTS = "checkpoints"
 LOG_FILE = "metrics.jsonl"
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The objects of a run's file, one a line. A missing file has none."""
+    try:
+        return (
+            [dict(json.loads(line)) for line in path.read_bytes().splitlines() or [b""]]
+            if path.exists()
+            else []
+        )
+    except (ValueError, TypeError) as error:
+        raise GrowdetError(
+            f"{path} is damaged, so the run cannot go on: start again with --overwrite"
+        ) from error
 
 
 @dataclass
@@ -34,34 +48,18 @@ class Run:
     seed: int
     watcher: Watcher
     stop: threading.Event  # set it to end the run at the next safe moment
-    started: float  # by time.monotonic
-    deadline: float | None  # of the whole command, if it has one
+    plan: Plan
     resumed: bool = False
-    team: Team = field(default_factory=Team)
+    overwrites: bool = False
+    group: ProcessGroup = field(default_factory=ProcessGroup)
     history: list[dict[str, float]] = field(default_factory=list)
+    held: ExitStack = field(default_factory=ExitStack)  # what is let go when the run ends
     _warned: set[str] = field(default_factory=set)
     _stage: tuple[str, float, float] = ("", 0.0, 0.0)  # its name, and the time and share done when first seen
 
-    def seconds_left(self) -> float | None:
-        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
-
-    def until(self, share: float) -> float:
-        """The moment when `share` of the time now left will have passed; never, with no deadline."""
-        left = self.seconds_left()
-        return math.inf if left is None else time.monotonic() + share * left
-
-    def by(self, part: float) -> float:
-        """The moment when `part` of the whole time will have passed; never, with no deadline."""
-        return math.inf if self.deadline is None else self.started + part * (self.deadline - self.started)
-
-    def share_until(self, moment: float) -> float:
-        """The share of the time now left that lies before `moment`; 1, with no deadline."""
-        left = self.seconds_left()
-        return 1.0 if left is None else max(0.0, moment - time.monotonic()) / max(left, 1e-3)
-
     def turn(self, step: int) -> int:
         """The number of this process's batch at `step`, among the batches of all processes."""
-        return step * self.team.size + self.team.rank
+        return step * self.group.size + self.group.rank
 
     def say(self, message: str) -> None:
         self.watcher.say(message)
@@ -78,7 +76,7 @@ class Run:
         if self._stage[0] != stage:
             self._stage = stage, now, done
         _, since, before = self._stage
-        left = self.seconds_left()
+        left = self.plan.seconds_left
         if left is None and done > before:
             left = (now - since) * (1 - done) / (done - before)
         self.watcher.advance(Progress(stage, min(done, 1.0), left))
@@ -86,42 +84,40 @@ class Run:
             raise Interrupted(f"stopped; add --resume to the same command to go on with {self.folder}")
 
     def decide[T](self, name: str, choose: Callable[[], T], file: str = PLAN_FILE) -> T:
-        """Make a choice once. It is kept as JSON, so that a resumed run and the whole team make the same one."""
+        """Make a choice once. It is kept as JSON, so that a resumed run and the whole group make the same one."""
         path = self.folder / file
 
         def read() -> dict[str, Any]:
-            return json.loads(path.read_bytes()) if path.exists() else {}
+            return next(iter(read_rows(path)), {})
 
         def keep(choice: T) -> dict[str, Any]:
             write_atomic(path, json.dumps(read() | {name: choice}) + "\n")
             return read()
 
-        plan = self.team.agree(read)
+        plan = self.group.agree(read)
         if name not in plan:
             choice = choose()
-            plan = self.team.agree(lambda: keep(choice))
+            plan = self.group.agree(lambda: keep(choice))
         return plan[name]
 
     def write_log(self) -> None:
-        write_atomic(self.folder / LOG_FILE, "".join(json.dumps(row) + "\n" for row in self.history))
+        if self.history:
+            write_atomic(self.folder / LOG_FILE, "".join(json.dumps(row) + "\n" for row in self.history))
 
     def save(self, model: Detector, name: str = MODEL_FILE) -> None:
-        if self.team.leads:
+        if self.group.is_rank_zero:
             save_detector(model, self.folder / name)
 
-    @contextmanager
-    def stopping_on_ctrl_c(self) -> Iterator[None]:
-        """The first Ctrl-C waits for a safe moment; a second does not."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
+    def __enter__(self) -> Self:
+        """The first Ctrl-C then waits for a safe moment; a second does not."""
 
         def ask_to_stop(*_: object) -> None:
             self.stop.set()
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
-        previous = signal.signal(signal.SIGINT, ask_to_stop)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
+        if threading.current_thread() is threading.main_thread():
+            self.held.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, ask_to_stop))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.held.close()

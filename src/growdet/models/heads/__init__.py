@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from growdet.prototypes.classifier import PrototypeClassifier
 from growdet.structures import Target
 
 
@@ -47,3 +48,17 @@ class Head(nn.Module, ABC):
     def at_objects(self, outputs: Any, targets: Sequence[Target]) -> list[AtObjects]:
         """For each class layer that is a cosine one, or can become one."""
         return []
+
+    def expect(self, density: Tensor, reach: float) -> None:
+        """Start an untrained head at the data's averages, if it has a use for them.
+
+        `density` (C,) is each class's share of points, and `reach` half a usual object's side in pixels.
+        """
+
+
+class PrototypeHead(Head):
+    """One whose classes are prototypes of a frozen encoder's features, which lie `patch` pixels apart."""
+
+    def __init__(self, patch: int) -> None:
+        super().__init__()
+        self.patch, self.classifier = patch, PrototypeClassifier()

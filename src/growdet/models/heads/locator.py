@@ -1,4 +1,4 @@
-"""The head of grow-s: it finds boxes with no regard to class, and a codebook then names them."""
+"""The head of grow-s: it finds boxes with no regard to class, and prototypes then names them."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from growdet.errors import ModelError
 from growdet.models.blocks import Conv
-from growdet.models.codebook import Codebook
-from growdet.models.descriptors import describe
-from growdet.models.detector import Detector
-from growdet.models.heads import Candidates, Head
-from growdet.models.heads.matcher import MatcherHead
+from growdet.models.heads import Candidates, PrototypeHead
 from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
 from growdet.models.ops import best, pairwise_iou, suppress
+from growdet.prototypes.embeddings import embed_boxes
 from growdet.structures import Target
 
 SAME_OBJECT_IOU = 0.65
@@ -25,7 +21,7 @@ SAME_OBJECT_IOU = 0.65
 @dataclass(frozen=True)
 class LocatorOutputs:
     points: PointOutputs  # its one class is objectness: "a thing like those that I was taught"
-    fit: Tensor  # (B, N) logit of how well the box fits, never taught on background and so open to any class
+    iou_score: Tensor  # (B, N) logit of the box's IoU, never taught on background and so open to any class
 
 
 @dataclass(frozen=True)
@@ -34,20 +30,20 @@ class Proposals:
 
     boxes: Tensor  # (K, 4)
     objectness: Tensor  # (K,)
-    fit: Tensor  # (K,)
-    descriptors: Tensor  # (K, D)
+    iou_score: Tensor  # (K,)
+    embeddings: Tensor  # (K, D)
 
 
-def openness(objectness: Tensor, fit: Tensor) -> Tensor:
+def openness(objectness: Tensor, iou_score: Tensor) -> Tensor:
     """Stands in for objectness with enrolled classes, which the locator may have met as background."""
-    return objectness**0.3 * fit**0.7
+    return objectness**0.3 * iou_score**0.7
 
 
-class LocatorHead(Head):
+class LocatorHead(PrototypeHead):
     nms_iou = 0.6
 
-    def __init__(self, channels: Sequence[int], strides: Sequence[int], width: int = 64) -> None:
-        super().__init__()
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], patch: int, width: int = 64) -> None:
+        super().__init__(patch)
         self.strides = list(strides)
         self.towers = nn.ModuleList(nn.Sequential(Conv(c, width, 3), Conv(width, width, 3)) for c in channels)
         self.sides = nn.ModuleList(nn.Conv2d(width, 4 * BINS, 1) for _ in channels)
@@ -57,7 +53,6 @@ class LocatorHead(Head):
                 # Small boxes and few objects at first, so that early steps go to learning.
                 sides.get_parameter("bias").copy_(-0.4 * torch.arange(BINS).repeat(4))
                 scores.get_parameter("bias").copy_(torch.tensor([math.log(5 * (stride / 336) ** 2), 0.0]))
-        self.codebook = Codebook()
 
     def forward(self, levels: list[Tensor]) -> LocatorOutputs:
         hidden = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
@@ -68,11 +63,11 @@ class LocatorHead(Head):
 
     def loss(self, outputs: LocatorOutputs, targets: Sequence[Target]) -> dict[str, Tensor]:
         positives = outputs.points.assign(targets)
-        fit = F.binary_cross_entropy_with_logits(
-            outputs.fit, positives.overlap, positives.presence, reduction="sum"
+        iou_score = F.binary_cross_entropy_with_logits(
+            outputs.iou_score, positives.overlap, positives.presence, reduction="sum"
         )
         return point_loss(outputs.points, targets, positives, None) | {
-            "fit": fit / positives.presence.sum().clamp(min=1)
+            "iou": iou_score / positives.presence.sum().clamp(min=1)
         }
 
     def propose(
@@ -80,36 +75,38 @@ class LocatorHead(Head):
     ) -> list[Proposals]:
         """The boxes depend on the locator alone, so enrolling a class can never move one."""
         proposals = []
-        for image, (logits, fit_logits) in enumerate(zip(outputs.points.logits, outputs.fit, strict=True)):
-            objectness, fit = logits[:, 0].sigmoid(), fit_logits.sigmoid()
-            points = best(objectness * fit, 1e-5, limit * 5)
-            boxes, objectness, fit = outputs.points.boxes_at(image, points), objectness[points], fit[points]
-            kept = suppress(boxes, objectness * fit, SAME_OBJECT_IOU)[:limit]
-            kept = kept[torch.maximum(objectness, openness(objectness, fit))[kept] > conf]
+        for image, (logits, iou_logits) in enumerate(
+            zip(outputs.points.logits, outputs.iou_score, strict=True)
+        ):
+            objectness, iou_score = logits[:, 0].sigmoid(), iou_logits.sigmoid()
+            points = best(objectness * iou_score, 1e-5, limit * 5)
+            boxes, objectness, iou_score = (
+                outputs.points.boxes_at(image, points),
+                objectness[points],
+                iou_score[points],
+            )
+            kept = suppress(boxes, objectness * iou_score, SAME_OBJECT_IOU)[:limit]
+            kept = kept[torch.maximum(objectness, openness(objectness, iou_score))[kept] > conf]
             # Several points see each object, and their weighted mean is steadier than the best of them.
-            votes = objectness * fit * torch.exp(-((1 - pairwise_iou(boxes[kept], boxes)) ** 2) / 0.05)
+            votes = objectness * iou_score * torch.exp(-((1 - pairwise_iou(boxes[kept], boxes)) ** 2) / 0.05)
             merged = votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-12)
             proposals.append(
-                Proposals(merged, objectness[kept], fit[kept], describe(features[0][image], merged))
+                Proposals(
+                    merged,
+                    objectness[kept],
+                    iou_score[kept],
+                    embed_boxes(features[0][image], merged, self.patch),
+                )
             )
         return proposals
 
     def name(self, proposals: Proposals) -> Candidates:
         trained = proposals.objectness[:, None]
-        enrolled = openness(proposals.objectness, proposals.fit)[:, None]
-        presence = torch.where(self.codebook.enrolled, enrolled, trained)
-        return Candidates(proposals.boxes, presence * self.codebook(proposals.descriptors))
+        enrolled = openness(proposals.objectness, proposals.iou_score)[:, None]
+        presence = torch.where(self.classifier.enrolled, enrolled, trained)
+        return Candidates(proposals.boxes, presence * self.classifier(proposals.embeddings))
 
     def decode(
         self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
     ) -> list[Candidates]:
         return [self.name(proposals) for proposals in self.propose(outputs, features, conf, limit)]
-
-
-def codebook_of(model: Detector) -> Codebook:
-    if not isinstance(model.head, LocatorHead | MatcherHead):
-        raise ModelError(
-            f"a {model.card.architecture} has no class codes: enrol into a grow-s and distil that with "
-            "train --teacher, or train the class in with growdet learn"
-        )
-    return model.head.codebook

@@ -1,4 +1,4 @@
-"""The head of grow-points: a landmark is the patch that best matches its code. Nothing in it is trained."""
+"""The head of grow-points: a landmark is the patch that best matches its prototype. Nothing in it is trained."""
 
 from collections.abc import Sequence
 
@@ -6,20 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from growdet.models.backbones.dino import PATCH
-from growdet.models.codebook import Codebook
-from growdet.models.descriptors import describe
-from growdet.models.heads import Candidates, Head
+from growdet.models.heads import Candidates, PrototypeHead
 from growdet.models.ops import cell_grid, peaks
+from growdet.prototypes.embeddings import embed_boxes
 from growdet.structures import Target
 
 
-class MatcherHead(Head):
+class MatcherHead(PrototypeHead):
     nms_iou = 1.0  # peaks need none
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.codebook = Codebook()
 
     def forward(self, levels: list[Tensor]) -> Tensor:
         return levels[0]
@@ -31,16 +25,16 @@ class MatcherHead(Head):
         self, outputs: Tensor, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
     ) -> list[Candidates]:
         grid = cell_grid(outputs.shape[2], outputs.shape[3], outputs.device)
-        centres = (grid.permute(2, 0, 1) + 0.5) * PATCH  # (2, rows, columns)
-        cells, candidates = centres.flatten(1).T, []
+        centres = (grid.permute(2, 0, 1) + 0.5) * self.patch  # (2, rows, columns)
+        cells, reach, candidates = centres.flatten(1).T, self.patch / 2, []
         for image in range(len(outputs)):
-            descriptors = describe(outputs[image], torch.cat([cells - PATCH / 2, cells + PATCH / 2], 1))
-            _, shares = self.codebook.shares(descriptors)
-            shares = shares.T.reshape(-1, *outputs.shape[2:])
+            embeddings = embed_boxes(outputs[image], torch.cat([cells - reach, cells + reach], 1), self.patch)
+            _, posteriors = self.classifier.posteriors(embeddings)
+            posteriors = posteriors.T.reshape(-1, *outputs.shape[2:])
             # A patch's neighbours match a little too, which places the point within it.
-            weights = shares[:, None] + 1e-12
+            weights = posteriors[:, None] + 1e-12
             places = F.avg_pool2d(weights * centres, 3, 1, 1) / F.avg_pool2d(weights, 3, 1, 1)
-            (label, row, column), scores = peaks(shares, shares, conf, limit)
+            (label, row, column), scores = peaks(posteriors, posteriors, conf, limit)
             points = places.permute(0, 2, 3, 1)[label, row, column]
-            candidates.append(Candidates(torch.cat([points - PATCH / 2, points + PATCH / 2], 1), scores))
+            candidates.append(Candidates(torch.cat([points - reach, points + reach], 1), scores))
         return candidates

@@ -53,10 +53,7 @@ class YoloHead(Head):
 
     @torch.no_grad()
     def expect(self, density: Tensor, reach: float) -> None:
-        """Start an untrained head at the data's averages, which would take it hundreds of steps to learn.
-
-        `density` (C,) is each class's share of points, and `reach` half a usual object's side in pixels.
-        """
+        """They would take it hundreds of steps to learn."""
         for sides, scores, stride in zip(self.box_layers, self.class_layers, STRIDES, strict=True):
             slope = math.log1p(stride / reach)  # of a geometric distribution with that mean
             sides.get_parameter("bias").copy_(-slope * torch.arange(BINS).repeat(4))

@@ -8,14 +8,14 @@ from growdet.models.blocks import AConv, Conv, Elan, SppElan, upsample
 
 
 class PatchNeck(nn.Module):
-    """Reads patch features and their affinities at stride 14, and the pixels, whose edges are sharper."""
+    """Reads patch features and their affinities, and the pixels, whose edges are sharper."""
 
-    def __init__(self, inputs: list[int], width: int = 128) -> None:
+    def __init__(self, inputs: list[int], patch: int, width: int = 128) -> None:
         super().__init__()
         features, affinities = inputs
         fine = width // 2
         self.channels = [fine, width, width]
-        self.strides = [7, 14, 28]
+        self.strides = [patch // 2, patch, 2 * patch]
         self.drop = nn.Dropout2d(0.1)
         self.features = Conv(features, width)
         self.affinities = Conv(affinities, fine)

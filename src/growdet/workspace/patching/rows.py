@@ -112,7 +112,7 @@ def _as_shown(entry: Entry, photo: Sample) -> tuple[dict[tuple[Box, str, int], l
     rows = entry.rows or []
     side = 1 if entry.relative else min(photo.width, photo.height, *filter(None, entry.size or ()))
     probes: list[Any] = [("", *(centre - 0.1) * side, *(centre + 0.1) * side, 0, None) for centre in _PROBES]
-    numbered: list[Row] = [(str(number), *row[1:]) for number, row in enumerate([*rows, *probes])]
+    numbered: list[Any] = [(str(number), *row[1:]) for number, row in enumerate([*rows, *probes])]
     read = replace(entry, image=photo.path, rows=numbered)
     boxes = clean([read], [row[0] for row in numbered], [], False).samples[0].boxes
     shown: dict[tuple[Box, str, int], list[Row]] = {}

@@ -1,4 +1,4 @@
-"""The processes that train one model together. Without torchrun, the team is this process alone."""
+"""The processes that train one model together. Without torchrun, the group is this process alone."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from growdet.errors import GrowdetError
 
-TIMEOUT = timedelta(hours=12)  # the leader may score for long
+TIMEOUT = timedelta(hours=12)  # rank 0 may score for long
 
 
 @cache
@@ -28,12 +28,12 @@ def _nccl_group(device: torch.device) -> Any:
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def join(cls) -> Team:
+    def join(cls) -> ProcessGroup:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if not dist.is_initialized():
@@ -43,16 +43,16 @@ class Team:
         return cls(dist.get_rank(), dist.get_world_size())
 
     @property
-    def leads(self) -> bool:
-        """The leader alone reads and writes the run folder, which the others' machines need not have."""
+    def is_rank_zero(self) -> bool:
+        """Rank 0 alone reads and writes the run folder, which the others' machines need not have."""
         return self.rank == 0
 
     def agree[T](self, compute: Callable[[], T]) -> T:
-        """The leader computes, and all get its answer or its error."""
+        """Rank 0 computes, and all get its answer or its error."""
         if self.size == 1:
             return compute()
         answer: list[Any] = [None]
-        if self.leads:
+        if self.is_rank_zero:
             try:
                 answer = [compute()]
             except GrowdetError as error:
@@ -64,7 +64,7 @@ class Team:
 
     @torch.no_grad()
     def average(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each by its mean over the team."""
+        """Replace each by its mean over the group."""
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
             if (group := _nccl_group(flat.device)) is None:

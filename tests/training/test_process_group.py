@@ -13,7 +13,7 @@ import os, sys, growdet
 from growdet.models.file import write_tensors
 from growdet.structures import Boxes, Target
 from growdet.training.loop import Loop
-from growdet.training.recipe import Batch
+from growdet.training.batches import Batch
 
 parts, more, out, rank = *sys.argv[1:], os.environ["RANK"]
 if rank == "1":  # this process never gets a box
@@ -39,8 +39,6 @@ def test_all_processes_end_with_equal_weights(parts, more_parts, tmp_path):
     words = [sys.executable, *launch, tmp_path / "script.py", parts, more_parts, tmp_path]
     subprocess.run(words, check=True, timeout=600, env=os.environ | {"OMP_NUM_THREADS": "1"})
     for phase in "first labels alone", "first with the pool", "second training":
-        leader, other = (read_tensors(tmp_path / f"{phase} {rank}")[0] for rank in (0, 1))
-        assert all(
-            torch.equal(leader[name], other[name]) and leader[name].isfinite().all() for name in leader
-        )
+        first, other = (read_tensors(tmp_path / f"{phase} {rank}")[0] for rank in (0, 1))
+        assert all(torch.equal(first[name], other[name]) and first[name].isfinite().all() for name in first)
     assert (tmp_path / "second" / "report.html").is_file()

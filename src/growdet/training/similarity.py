@@ -1,4 +1,4 @@
-"""Whether an image is of the same kind as some others, by a frozen backbone's features."""
+"""Whether an image is of the same kind as some others, by a frozen encoder's features."""
 
 from collections.abc import Sequence
 
@@ -10,16 +10,16 @@ from torch import Tensor
 LEAST_REACH, SPREAD = 0.25, 2.0
 
 
-def gist(features: Tensor) -> Tensor:
+def image_embedding(features: Tensor) -> Tensor:
     """(h, w, C) -> a unit vector for the whole image."""
     return F.normalize(features.float().mean((0, 1)), dim=0)
 
 
-class Likeness:
+class Domain:
     """The more the known images differ from each other, the further another may lie from them."""
 
-    def __init__(self, gists: Sequence[Tensor]) -> None:
-        self.known = torch.stack(list(gists))
+    def __init__(self, embeddings: Sequence[Tensor]) -> None:
+        self.known = torch.stack(list(embeddings))
         apart = (1 - self.known @ self.known.T).fill_diagonal_(2).amin(1)
         self.reach = max(LEAST_REACH, SPREAD * float(apart.quantile(0.9)))
 

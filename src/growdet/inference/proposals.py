@@ -1,0 +1,118 @@
+"""A locator's boxes in a photo, before any class is named. They are computed once, and naming them is cheap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache, partial
+
+import torch
+from torch import Tensor
+
+from growdet.data.dataset import Sample
+from growdet.data.views import View
+from growdet.disk_cache import DiskCache
+from growdet.inference.feature_cache import FeatureCache, cached_tensors
+from growdet.inference.torch_engine import fused
+from growdet.inference.view_prediction import predict_sample
+from growdet.models.card import MAX_DETECTIONS, Card
+from growdet.models.detector import Detector
+from growdet.models.device import Device
+from growdet.models.file import features_digest
+from growdet.models.heads import Candidates
+from growdet.models.heads.locator import Proposals, openness
+from growdet.structures import Boxes
+
+FORMAT = 2  # raise when proposals are computed another way, so that stored ones are never found
+LEAST_SCORE = 0.05  # of a suggestion
+HELD_PHOTOS = 1_000  # in memory, at about 0.5 MB each
+CONTEXT_OBJECTS, CONTEXT_BACKGROUND = (
+    16,
+    0.25,
+)  # proposals in a photo's context; the share of its mean features
+_FIELDS = [field.name for field in fields(Proposals)]
+
+
+@dataclass(frozen=True)
+class PhotoProposals:
+    sample: Sample
+    tiles: dict[View, Proposals]  # in each tile's own pixels; embeddings are float16
+
+
+def joined(parts: Sequence[Proposals]) -> Proposals:
+    """With float32 embeddings."""
+    every = Proposals(*(torch.cat([getattr(part, name) for part in parts]) for name in _FIELDS))
+    return replace(every, embeddings=every.embeddings.float())
+
+
+class ProposalExtractor:
+    """Runs the encoder and the locator. Only proposals that could score over `conf` are kept."""
+
+    def __init__(
+        self, detector: Detector, device: Device, conf: float = LEAST_SCORE, held: int = HELD_PHOTOS
+    ) -> None:
+        self.detector, self.device, self.conf = device.place(fused(detector)).eval(), device, conf
+        # Features are 2 MB a photo, so those of a photo that is only searched are not written.
+        self.features = FeatureCache(self.detector, device, memory_bytes=0, writes=False)
+        self.disk = DiskCache("proposals")
+        self.salt = FORMAT, self.features.salt, features_digest(detector), detector.card.input, conf
+        self._photo = lru_cache(held)(self._load)
+
+    def __call__(self, sample: Sample) -> PhotoProposals:
+        return self._photo(Sample(sample.path, sample.width, sample.height), self.features.photo_key(sample))
+
+    def context(self, sample: Sample) -> Tensor:
+        """(3 * width,) float16: what is usual in the photo, and so tells none of its objects from another."""
+        patches = self.features[self.features.rule.views(sample)[0]].features[0].float().mean((0, 1))
+        found = joined([*self(sample).tiles.values()])
+        if not len(found.boxes):
+            return patches.half()
+        weights, rows = openness(found.objectness, found.iou_score).topk(
+            min(CONTEXT_OBJECTS, len(found.boxes))
+        )
+        objects = weights @ found.embeddings[rows, : len(patches)] / weights.sum()
+        return objects.lerp(patches, CONTEXT_BACKGROUND).half()
+
+    def _load(self, sample: Sample, key: str) -> PhotoProposals:
+        tiles = {
+            view: Proposals(
+                *cached_tensors(self.disk, repr((self.salt, key, tile)), partial(self._propose, view))
+            )
+            for tile, view in enumerate(self.detector.card.input.views(sample))
+        }
+        return PhotoProposals(sample, tiles)
+
+    @torch.no_grad()
+    def _propose(self, view: View) -> list[Tensor]:
+        with self.device.autocast():
+            passed = self.detector(*self.features.inputs([view]))
+        # The predictor asks every engine for one more than its limit, to learn whether there were more.
+        (found,) = self.detector.locator.propose(
+            passed.outputs, passed.features, self.conf, MAX_DETECTIONS + 1
+        )
+        return list(vars(replace(found, embeddings=found.embeddings.half())).values())
+
+
+class _NamedProposals:
+    """An engine for some photos. All their proposals are named at once, in one matrix product."""
+
+    @torch.no_grad()
+    def __init__(self, detector: Detector, photos: Sequence[PhotoProposals]) -> None:
+        tiles = {view: proposals for photo in photos for view, proposals in photo.tiles.items()}
+        named, counts = (
+            detector.locator.name(joined([*tiles.values()])),
+            [len(t.boxes) for t in tiles.values()],
+        )
+        parts = map(Candidates, named.boxes.split(counts), named.scores.split(counts))
+        self.detector, self.candidates = detector, dict(zip(tiles, parts, strict=True))
+
+    @property
+    def card(self) -> Card:
+        return self.detector.card
+
+    def __call__(self, view: View, conf: float, limit: int) -> Boxes:
+        return self.detector.select(self.candidates[view], conf, limit).to_boxes()
+
+
+def detect(detector: Detector, photos: Sequence[PhotoProposals], conf: float = LEAST_SCORE) -> list[Boxes]:
+    """What `predict` finds in each photo. `detector` is on the CPU, and has the extractor's locator."""
+    engine = _NamedProposals(detector, photos) if photos else None
+    return [predict_sample(engine, photo.sample, conf) for photo in photos]

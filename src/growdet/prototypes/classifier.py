@@ -1,0 +1,268 @@
+"""The prototype classifier. A class is a unit vector, compared by cosine with a box's whitened embedding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from growdet.prototypes.support import Summary, choose_exemplars, fingerprint
+from growdet.prototypes.whitening import Whitening, whiten
+
+RUNNER_UP = 0.1  # factor on the score of a label that loses its box
+HEAD_START = 1.0  # in logits, for an enrolled class over a trained one, which is often its broader kind
+MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
+SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
+SHIFTED_SCALE, SHIFTED_BIAS = 14.0, -5.0  # from a cosine to a logit, for a class with a centre of its own
+
+
+def _coarse(unit: Tensor, steps: int) -> Tensor:
+    """Rounded so that a dot product of two is exact in float32, and so the same however many classes there are."""
+    return torch.round(unit * steps) / steps
+
+
+def reliability(counts: Tensor) -> Tensor:
+    """The expected cosine between a mean of so many examples and the true mean of their class."""
+    return (counts / (counts + 1.5)).sqrt()
+
+
+def _table(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The rows of all `parts`, and the number of the part that each came from."""
+    return torch.cat(parts), torch.arange(len(parts)).repeat_interleave(torch.tensor([len(p) for p in parts]))
+
+
+@dataclass(frozen=True)
+class Prototype:
+    """One class. The raw mean and count are kept so that examples can be added later."""
+
+    mean: Tensor  # (D,)
+    count: int  # of objects
+    whitening: int  # its index
+    enrolled: bool
+    prior: float  # the log-prior, in logits: how much commoner it is than the other trained classes
+    negatives: Tensor  # (M, D) float16 embeddings of things that are not this class
+    exemplars: Tensor  # (E, D) float16; some examples of an enrolled class
+    shift: Tensor  # (D,) from the whitening's centre to this class's own
+
+    @classmethod
+    def empty(cls, size: int, whitening: int, enrolled: bool) -> Prototype:
+        none = torch.zeros(0, size, dtype=torch.float16)
+        return cls(torch.zeros(size), 0, whitening, enrolled, 0.0, none, none, torch.zeros(size))
+
+    def with_examples(self, more: Summary | None, shift: Tensor | float = 0.0) -> Prototype:
+        if more is None:
+            return self
+        count = self.count + more.objects
+        mean = (self.mean.double() * self.count + more.mean * more.objects) / count
+        exemplars = choose_exemplars(torch.cat([self.exemplars, more.exemplars]))
+        shift = (self.shift.double() * self.count + shift * more.objects) / count
+        return replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
+
+
+class Tables(nn.Module):
+    """Its annotated names are buffers, which take the sizes that a file has. One that the file lacks stays empty."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clear()
+
+    def clear(self) -> None:
+        for name in type(self).__annotations__:
+            self.register_buffer(name, torch.zeros(0))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            stored = state.setdefault(prefix + name, torch.zeros(0))
+            setattr(self, name, torch.empty_like(stored, device=buffer.device))
+        super()._load_from_state_dict(state, prefix, *others)
+
+
+class SecondWhitening(Tables):
+    """Tells enrolled classes apart. Under a whitening that was made for other things, they may all look alike.
+
+    It is fitted to their exemplars alone, and follows from the set of classes, in any order.
+    """
+
+    centre: Tensor
+    emphasis: Tensor
+    basis: Tensor
+    shrink: Tensor
+    calibration: Tensor
+    vectors: Tensor  # (C, D)
+    scales: Tensor  # (C,) from a cosine to a logit; 0 for a class that takes no part
+
+    def fit(self, first: Whitening, prototypes: Sequence[Prototype]) -> None:
+        """It will see embeddings after the whitening `first`. With under two enrolled classes it is empty."""
+        members = [label for label, each in enumerate(prototypes) if each.enrolled and len(each.exemplars)]
+        if len(members) < 2:
+            self.clear()
+            return
+        members.sort(key=lambda label: fingerprint(prototypes[label].exemplars[0]))
+        exemplars, owners = _table([prototypes[label].exemplars for label in members])
+        units, counts = first(exemplars.float()), owners.bincount()
+        rank_in_class = torch.arange(len(owners)) - (counts.cumsum(0) - counts)[owners]
+        fitted = rank_in_class <= MOST_REWHITENED // len(members)
+        second = whiten(units[fitted], owners[fitted], SECOND_LAYOUT)
+        for part in fields(Whitening):
+            setattr(self, part.name, getattr(second, part.name))
+        means = units.new_zeros(len(members), units.shape[1]).index_add_(0, owners, units) / counts[:, None]
+        self.vectors = torch.zeros(len(prototypes), units.shape[1], dtype=torch.float16)
+        self.vectors[members] = _coarse(second(means), 2**11).half()
+        self.scales = torch.zeros(len(prototypes))
+        self.scales[members] = SECOND_SCALE / reliability(counts)
+
+    def forward(self, units: Tensor) -> Tensor:
+        """(K, D) -> (K, C) logits."""
+        second = Whitening(*(getattr(self, part.name) for part in fields(Whitening)))
+        return _coarse(second(units), 2**12) @ self.vectors.float().T * self.scales
+
+
+class PrototypeClassifier(Tables):
+    """Whitenings and prototypes, as flat tables. Nothing in it learns by gradient."""
+
+    centre: Tensor
+    emphasis: Tensor
+    basis: Tensor
+    shrink: Tensor
+    calibration: Tensor
+    means: Tensor  # (C, D)
+    counts: Tensor
+    whitening_of: Tensor
+    enrolled: Tensor
+    priors: Tensor
+    vectors: Tensor  # (C, D) whitened unit means
+    negatives: Tensor  # (M, D)
+    negative_of: Tensor  # (M,) class
+    negative_vectors: Tensor
+    exemplars: Tensor  # (E, D)
+    exemplar_of: Tensor  # (E,) class
+    shifts: Tensor  # (C, D), or empty if no class has a centre of its own
+    shift_vectors: Tensor  # (C, D) their whitened directions
+    shift_lengths: Tensor  # (C,) their whitened lengths
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.second_whitening = SecondWhitening()
+
+    @classmethod
+    def of(cls, whitenings: Sequence[Whitening], prototypes: Sequence[Prototype]) -> PrototypeClassifier:
+        """On the CPU. Each vector is computed alone, so it does not depend on the other classes."""
+        self = cls()
+        for part in fields(Whitening):
+            setattr(self, part.name, torch.stack([getattr(each, part.name).cpu() for each in whitenings]))
+        whitenings = self.whitenings()
+        self.means = torch.stack([each.mean for each in prototypes])
+        self.counts = torch.tensor([each.count for each in prototypes])
+        self.whitening_of = torch.tensor([each.whitening for each in prototypes])
+        self.enrolled = torch.tensor([each.enrolled for each in prototypes])
+        self.priors = torch.tensor([each.prior for each in prototypes])
+        vectors = torch.stack([whitenings[each.whitening](each.mean - each.shift) for each in prototypes])
+        self.vectors = _coarse(vectors, 2**11).half()
+        self.negatives, self.negative_of = _table([each.negatives for each in prototypes])
+        opposed = [whitenings[p.whitening](p.negatives - p.shift) for p in prototypes if len(p.negatives)]
+        self.negative_vectors = _coarse(torch.cat([self.negatives[:0], *opposed]), 2**11).half()
+        self.exemplars, self.exemplar_of = _table(
+            [each.exemplars if each.enrolled else each.exemplars[:0] for each in prototypes]
+        )
+        if any(each.shift.any() for each in prototypes):
+            self.shifts = torch.stack([each.shift for each in prototypes])
+            whitened = torch.stack([whitenings[each.whitening].linear(each.shift) for each in prototypes])
+            self.shift_vectors = _coarse(F.normalize(whitened), 2**11).half()
+            self.shift_lengths = torch.stack([each.norm() for each in whitened])
+        self.second_whitening.fit(whitenings[0], prototypes)
+        return self
+
+    def whitenings(self) -> list[Whitening]:
+        tables = [getattr(self, part.name) for part in fields(Whitening)]
+        return [Whitening(*(table[index] for table in tables)) for index in range(len(self.centre))]
+
+    def prototypes(self) -> list[Prototype]:
+        def by_class(table: Tensor, owners: Tensor) -> Sequence[Tensor]:
+            counts = owners.long().bincount(minlength=len(self.counts))
+            return table.cpu().half().view(-1, self.means.shape[1]).split(counts.tolist())
+
+        if not len(self.counts):
+            return []
+        columns = (
+            self.means.cpu(),
+            self.counts.tolist(),
+            self.whitening_of.tolist(),
+            self.enrolled.tolist(),
+            self.priors.tolist(),
+            by_class(self.negatives, self.negative_of),
+            by_class(self.exemplars, self.exemplar_of),
+            (self.shifts if len(self.shifts) else torch.zeros_like(self.means)).cpu(),
+        )
+        return [Prototype(*row) for row in zip(*columns, strict=True)]
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        """(K, D) -> (K, C) raw scores. Each column depends on its own class alone."""
+        return self._logits(self._whitened(embeddings))[0]
+
+    def _whitened(self, embeddings: Tensor) -> list[Tensor]:
+        return [whitening.linear(embeddings - whitening.centre) for whitening in self.whitenings()]
+
+    def _logits(self, whitened: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Raw scores from each whitening's vectors, and how much negatives have lowered them."""
+        logits = penalty = torch.zeros_like(whitened[0][:, :1] * self.counts)
+        labels = torch.arange(len(self.counts), device=logits.device)
+        for index, queries in enumerate(whitened):
+            its_own = self.whitening_of == index
+            own = self._match(queries, index, self.vectors, labels, self.counts.clamp(min=1))
+            logits = torch.where(its_own, own, logits)
+            # The nearest negative takes the background's place, once it is likelier.
+            if len(self.negative_of):
+                alike = self._match(queries, index, self.negative_vectors, self.negative_of, torch.ones(()))
+                owners = self.negative_of.expand_as(alike)
+                penalty = penalty + torch.zeros_like(own).scatter_reduce(1, owners, alike, "amax") * its_own
+        return (logits - penalty).masked_fill(self.counts == 0, -1e4), penalty
+
+    def _match(
+        self, queries: Tensor, whitening: int, vectors: Tensor, labels: Tensor, counts: Tensor
+    ) -> Tensor:
+        """(K, M) logits against unit `vectors`, each a mean of `counts` examples and of the class in `labels`."""
+        units, (scale, bias) = _coarse(F.normalize(queries), 2**12), self.calibration[whitening]
+        cosines = units @ vectors.float().T
+        logits = cosines / reliability(counts) * scale + bias
+        if not len(self.shifts):
+            return logits
+        # The cosine between a query less its class's shift and the vector, from dot products alone.
+        lengths, shift = queries.norm(dim=1, keepdim=True), self.shift_lengths[labels]
+        directions = self.shift_vectors[labels].float()
+        along = lengths * cosines - shift * (directions * vectors).sum(1)
+        squared = lengths.square() - 2 * lengths * shift * (units @ directions.T) + shift.square()
+        shifted = along / squared.clamp(min=1e-9).sqrt() / reliability(counts) * SHIFTED_SCALE + SHIFTED_BIAS
+        return torch.where(shift > 0, shifted, logits)
+
+    def posteriors(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """(K, D) -> (K, C) raw scores, and their softmax over all classes and the background."""
+        whitened = self._whitened(embeddings)
+        logits, penalty = self._logits(whitened)
+        posteriors = F.pad(logits + HEAD_START * self.enrolled, (0, 1)).softmax(1)[:, :-1]
+        # The enrolled classes keep their total probability, and the second whitening divides it among them.
+        if len(self.second_whitening.scales):
+            members = self.second_whitening.scales > 0
+            among = (
+                (self.second_whitening(F.normalize(whitened[0])) - penalty)
+                .masked_fill(~members, -1e4)
+                .softmax(1)
+            )
+            total = (posteriors * members).sum(1, keepdim=True)
+            posteriors = torch.where(members, among * total, posteriors)
+        return logits, posteriors
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """(K, D) -> (K, C) probabilities, with one label a box.
+
+        Trained classes share a box among themselves and the background, whose logit is 0. Enrolled ones
+        share it with all classes, and change a trained class's score only by taking the box from it. Log-priors
+        count only among trained classes, or a common one would absorb its enrolled kinds.
+        """
+        logits, everyone = self.posteriors(embeddings)
+        trained = F.pad((logits + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[:, :-1]
+        first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
+        labels = torch.arange(len(self.counts), device=logits.device)
+        winner = torch.where(self.enrolled[first], first, first_trained) == labels
+        return torch.where(self.enrolled, everyone, trained) * torch.where(winner, 1.0, RUNNER_UP)

@@ -1,0 +1,165 @@
+"""From a support set to a classifier. `train`, `learn`, `enroll`, `forget` and the page all call `fit`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from growdet.prototypes.classifier import Prototype, PrototypeClassifier, reliability
+from growdet.prototypes.support import MOST_NEGATIVES, Examples, SupportSet
+from growdet.prototypes.whitening import Whitening, whiten
+
+MOST_COMPARED = 3_000  # examples, in each trial of a cross-validation
+LAYOUT_WEIGHTS = (0.5, 1.5)
+FOLDS = 4
+NEW_WHITENING_COST = 1.25  # scores compare best within one whitening, so a new one must be clearly better
+GENERAL_EXAMPLES = (
+    10  # what a general model's prototype counts as, so that a user's "mouse" becomes their own
+)
+# A general whitening is centred on everyday photos, from where all that is in a user's photos looks alike. So a
+# class is centred on its own photos: not quite, so that an object which fills them keeps a direction.
+CENTRING = 0.9
+
+
+def fit(
+    support: SupportSet,
+    earlier: PrototypeClassifier,
+    rows: Mapping[int, int | None],
+    *,
+    box_counts: Sequence[int] | None = None,
+    general: bool = False,
+) -> PrototypeClassifier:
+    """A classifier with a class for each label in `rows`, which also gives its row in `earlier`, if it has one.
+
+    With `box_counts`, of each class in the data, the locator is trained on these examples too. Without, they are
+    enrolled. `general` says that the trained classes of `earlier` are everyday ones, and not the user's.
+    """
+    whitenings, known = earlier.whitenings(), earlier.prototypes()
+    inherited = [None if row is None else known[row] for row in rows.values()]
+    if box_counts is None:
+        empty = Prototype.empty(earlier.centre.shape[1], len(whitenings) - 1, enrolled=True)
+        pairs = zip(rows, inherited, strict=True)
+        enrolled = [
+            _enrolled(support, label, start or empty, whitenings[-1].centre.cpu() if general else None)
+            for label, start in pairs
+        ]
+        return PrototypeClassifier.of(whitenings, enrolled)
+    if known:
+        return _learnt(support, earlier, inherited, [count > 0 for count in box_counts])
+    whitening = _fit_whitening(support, len(rows))
+    empty = Prototype.empty(len(whitening.centre), 0, enrolled=False)
+    prototypes = [
+        replace(empty, prior=prior).with_examples(support.summary(label))
+        for label, prior in zip(rows, _log_priors(box_counts), strict=True)
+    ]
+    return PrototypeClassifier.of([whitening], prototypes)
+
+
+def _enrolled(support: SupportSet, label: int, start: Prototype, general_centre: Tensor | None) -> Prototype:
+    summary, shift = support.summary(label), torch.zeros_like(start.shift)
+    if summary and general_centre is not None:
+        if not start.enrolled:
+            start = replace(start, count=min(start.count, GENERAL_EXAMPLES), enrolled=True, prior=0.0)
+        if summary.context is not None:
+            size = len(summary.context)
+            shift[:size] = CENTRING * (summary.context - general_centre[:size])
+    negatives = torch.cat([start.negatives, *support.negatives(label)])[-MOST_NEGATIVES:]
+    return replace(start.with_examples(summary, shift), negatives=negatives)
+
+
+def _log_priors(counts: Sequence[int]) -> list[float]:
+    """Without them a broad and common class, such as "person", loses most of its boxes to narrow ones."""
+    logs, present = np.log1p(counts), np.greater(counts, 0)
+    return np.where(present, logs - logs[present].mean(), 0).tolist()
+
+
+def _learnt(
+    support: SupportSet,
+    earlier: PrototypeClassifier,
+    inherited: Sequence[Prototype | None],
+    taught: Sequence[bool],
+) -> PrototypeClassifier:
+    """Only the `taught` classes change. New ones take the whitening under which held-out examples are named best."""
+    old = earlier.whitenings()
+
+    def grown(index: int, support: SupportSet) -> PrototypeClassifier:
+        prototypes = []
+        for label, start in enumerate(inherited):
+            own = start or Prototype.empty(earlier.centre.shape[1], index, enrolled=False)
+            if taught[label]:
+                own = replace(own.with_examples(support.summary(label)), enrolled=False)
+            if start is None:  # a new class meets its nearest old one on even terms
+                nearest = earlier.logits(own.mean[None].to(earlier.means)).argmax()
+                own = replace(own, prior=max(0.0, float(earlier.priors[nearest])))
+            prototypes.append(own)
+        fresh = [_fit_whitening(support, len(taught))] if index == len(old) else []
+        return PrototypeClassifier.of(old + fresh, prototypes)
+
+    def loss(index: int) -> float:
+        trial = grown(index, rest)
+        named = held[trial.counts[held.labels] > 0]
+        logits = F.pad(trial.logits(named.embeddings.float()), (0, 1))  # the last is the background
+        return _balanced_loss(logits, named.labels) * (NEW_WHITENING_COST if index == len(old) else 1)
+
+    if None in inherited and (folds := _folds(support.thinned(MOST_COMPARED))):
+        held, rest = folds[0]
+        return grown(min(range(len(old) + 1), key=loss), support)
+    return grown(len(old) - 1, support)
+
+
+def _folds(support: SupportSet) -> list[tuple[Examples, SupportSet]]:
+    """The examples of some photos, and the support set of the others."""
+    photos = list(support.examples)
+    parts = [photos[start::FOLDS] for start in range(min(FOLDS, len(photos)))] if len(photos) > 1 else []
+    return [(support.of(part).joined(), support.of(p for p in photos if p not in part)) for part in parts]
+
+
+def _balanced_loss(logits: Tensor, labels: Tensor) -> float:
+    weights = 1 / labels.bincount()[labels]
+    return float(F.cross_entropy(logits, labels, reduction="none") @ weights / weights.sum().clamp(min=1))
+
+
+def _whitened(support: SupportSet, layout: float) -> Whitening:
+    examples = support.joined()
+    return whiten(examples.embeddings.float(), examples.labels, layout)
+
+
+def _held_out_cosines(
+    folds: Sequence[tuple[Examples, SupportSet]], classes: int, layout: float
+) -> tuple[Tensor, Tensor]:
+    """Cosines (M, C) of examples to prototypes from other photos, and their labels. -1 where a class has none."""
+    cosines, labels = [torch.zeros(0, classes)], [torch.zeros(0, dtype=torch.int64)]
+    for held, rest in folds:
+        whitening = _whitened(rest, layout)
+        empty = Prototype.empty(len(whitening.centre), 0, enrolled=False)
+        prototypes = [empty.with_examples(rest.summary(label)) for label in range(classes)]
+        counts = torch.tensor([each.count for each in prototypes])
+        held = held[counts[held.labels] > 0]
+        table = whitening(held.embeddings.float()) @ whitening(torch.stack([p.mean for p in prototypes])).T
+        cosines.append(torch.where(counts > 0, table / reliability(counts), -1.0))
+        labels.append(held.labels)
+    return torch.cat(cosines), torch.cat(labels)
+
+
+def _calibrate(cosines: Tensor, labels: Tensor) -> tuple[float, float, float]:
+    """The scale that best tells the classes apart, a bias that lets nearly all of them pass, and the loss."""
+    own = cosines.gather(1, labels[:, None])[:, 0]
+    typical = float(own.median().clamp(min=0.1))
+    scales = [spread / typical for spread in (4, 5, 6.5, 8, 10, 12)]
+    losses = [_balanced_loss(cosines * scale, labels) for scale in scales]
+    scale = scales[int(np.argmin(losses))]
+    return scale, 1.0 - scale * min(float(own.quantile(0.05)), 0.6 * typical), min(losses)
+
+
+def _fit_whitening(support: SupportSet, classes: int) -> Whitening:
+    """How much layout counts, and what a cosine is worth, are both settled on held-out photos."""
+    folds = _folds(support.thinned(MOST_COMPARED))
+    trials = {layout: _held_out_cosines(folds, classes, layout) for layout in LAYOUT_WEIGHTS}
+    fits = {layout: _calibrate(*trial) for layout, trial in trials.items() if len(trial[1])}
+    if not fits:
+        return _whitened(support, LAYOUT_WEIGHTS[0])
+    layout = min(fits, key=lambda weight: fits[weight][2])
+    return replace(_whitened(support, layout), calibration=torch.tensor(fits[layout][:2]))
