@@ -3,7 +3,9 @@
 import io
 import re
 import socketserver
+import ssl
 import struct
+import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -23,11 +25,12 @@ def number_of(image):
     return round((np.asarray(image).mean() - 20) / 8)
 
 
-def video(path, frames, rate=Fraction(30000, 1001), rotation=0, codec="h264"):
-    with av.open(str(path), "w") as container:
+def video(path, frames, rate=Fraction(30000, 1001), rotation=0, codec="h264", pixel_shape=1, **options):
+    with av.open(str(path), "w", **options) as container:
         stream = container.add_stream(codec, rate, {"preset": "ultrafast"} if codec == "h264" else {})
         stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.cctx.sample_aspect_ratio = Fraction(pixel_shape)
         if rotation:
             stream.set_display_rotation(rotation)
         for pixels in frames:
@@ -40,6 +43,17 @@ def opened(path):
     """A video's rate, and its frames as they are stored."""
     with av.open(str(path)) as container:
         return float(container.streams.video[0].average_rate), list(container.decode(video=0))
+
+
+def certificate(folder, host="IP:127.0.0.1"):
+    """The file of a new self-signed certificate, and a server's context that shows it."""
+    public, key = folder / "certificate.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    options = "-addext", f"subjectAltName={host}", "-out", public, "-keyout", key
+    subprocess.run([*command.split(), *options], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(public, key)
+    return public, context
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -95,10 +109,12 @@ def h264_over_rtsp(handler, frames):
 
 
 @contextmanager
-def serving(talk, *connections):
+def serving(talk, *connections, tls=None):
     """Yields host:port. Each connection is served the next of `connections`, and later ones are hung up on."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Handler) as server:
         server.talk, server.connections, server.daemon_threads = talk, list(connections), True
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_address[1]}"

@@ -84,7 +84,7 @@ def test_every_mode_becomes_rgb(tmp_path, mode, colour, suffix, expected):
 def test_arrays():
     assert to_rgb(np.array([[[1, 2, 3]]], np.uint8)).getpixel((0, 0)) == (1, 2, 3)
     assert to_rgb(np.array([[[0, 0.5, 1]]])).getpixel((0, 0)) == (0, 128, 255)
-    assert to_rgb(np.array([[1028]], np.uint16), 4095).getpixel((0, 0)) == (64, 64, 64)
+    assert to_rgb(np.array([[1028]], np.uint16), Levels(4095)).getpixel((0, 0)) == (64, 64, 64)
     with pytest.raises(DataError, match=r"\(3, 8, 8\)"):
         to_rgb(np.zeros((3, 8, 8), np.uint8))
 

@@ -2,6 +2,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
+from video_files import numbered, video
 
 from growdet.data.live import live_source
 from growdet.data.sources import find_media
@@ -21,7 +23,7 @@ def folder(tmp_path, monkeypatch):
     ("source", "expected"),
     [
         ("in", ["in/c.jpg", "in/d.mp4"]),
-        ("**/*.jpg", ["7/e.jpg", "a.jpg", "in/c.jpg"]),
+        ("**/*.jpg", ["a.jpg", "7/e.jpg", "in/c.jpg"]),
         ("[b].PNG", ["[b].PNG"]),
         ("in/list.txt", ["in/c.jpg", "a.jpg"]),
         (["a.jpg", [Path("in/d.mp4")]], ["a.jpg", "in/d.mp4"]),
@@ -59,3 +61,30 @@ def test_cameras_as_ffmpeg_names_them(monkeypatch, platform, source, expected):
     monkeypatch.setattr(sys, "platform", platform)
     camera = live_source(source)
     assert (camera.address, camera.format) == expected
+
+
+def test_frames_go_in_natural_order(tmp_path):
+    paths = [tmp_path / f"take{take}/frame{number}.jpg" for take in (2, 10) for number in (1, 2, 10, 100)]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    assert (
+        find_media([tmp_path])
+        == find_media([tmp_path / "*/*.jpg"])
+        == find_media([tmp_path / "take*"])
+        == paths
+    )
+
+
+def test_a_folder_gives_whatever_ffmpeg_plays_and_no_other_file(tmp_path):
+    clip = video(tmp_path / "camera.264", [numbered(0)] * 3, format="h264")
+    Image.new("RGB", (32, 32)).save(tmp_path / "camera.thm", "JPEG")
+    (tmp_path / "notes.nfo").write_text("FFmpeg can draw this as a video.\n" * 999)
+    (tmp_path / "weights.bin").write_bytes(bytes(range(256)) * 125)
+    (tmp_path / "list.txt").write_text("camera.264\nnotes.nfo\n" + "long" * 999)
+    assert (
+        find_media([tmp_path])
+        == find_media([tmp_path / "*.*"])
+        == find_media([tmp_path / "list.txt"])
+        == [clip]
+    )

@@ -1,3 +1,4 @@
+import shutil
 import threading
 from fractions import Fraction
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from video_files import (
+    certificate,
     file_over_http,
     h264_over_rtsp,
     mjpeg_over_http,
@@ -17,7 +19,7 @@ from video_files import (
 )
 
 from growdet.data.live import live_source, read_live
-from growdet.data.video import read_frames, write_video
+from growdet.data.video import is_video, read_frames, write_video
 from growdet.errors import DataError
 from growdet.progress import Watcher
 
@@ -131,3 +133,111 @@ def test_a_video_file_over_http_loses_no_frame(tmp_path):
 def test_a_stream_that_never_answers_fails_at_once():
     with serving(mjpeg_over_http) as host, pytest.raises(DataError, match=f"cannot read http://{host}/cam:"):
         next(read_live(live_source(f"http://me:secret@{host}/cam"), 1, 3600, Notes()))
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it makes the certificate")
+@pytest.mark.parametrize(("scheme", "talk"), [("https", mjpeg_over_http), ("rtsps", h264_over_rtsp)])
+def test_a_secure_stream_is_read_only_if_its_certificate_is_trusted(tmp_path, monkeypatch, scheme, talk):
+    def first_frame(context, host="127.0.0.1"):
+        with serving(talk, [numbered(2)] * 40, tls=context) as address:
+            source = live_source(f"{scheme}://{address.replace('127.0.0.1', host)}/cam")
+            return number_of(next(read_live(source, 1, 0, Notes())).image)
+
+    public, context = certificate(tmp_path)
+    with pytest.raises(DataError, match="SSL_CERT_FILE"):
+        first_frame(context)
+    monkeypatch.setenv("SSL_CERT_FILE", str(public))
+    assert first_frame(context) == 2
+    with pytest.raises(DataError, match="certificate"):
+        first_frame(context, "localhost")
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "codec"),
+    [
+        ("a.h264", "h264", "h264"),
+        ("a.mjpeg", "mjpeg", "mjpeg"),
+        ("a.m2ts", "mpegts", "h264"),
+        ("a.y4m", "yuv4mpegpipe", "rawvideo"),
+        ("recording", "mp4", "h264"),
+    ],
+)
+def test_ffmpeg_decides_what_is_a_video(tmp_path, name, format, codec):
+    path, notes = video(tmp_path / name, FRAMES, codec=codec, format=format), Notes()
+    frames = list(read_frames(path, watcher=notes))
+    assert is_video(path) and [number_of(frame.image) for frame in frames] == list(range(10)) and not notes
+    assert 0.25 < frames[-1].seconds < 0.4
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".webm", ".avi"])
+def test_a_variable_rate_keeps_its_length(tmp_path, suffix):
+    times = [*np.arange(0, 1, 1 / 60), *np.arange(1, 2.01, 1 / 10)]
+    write_video(
+        [(Image.new("RGB", (64, 64)), at) for at in times], path := tmp_path / f"a{suffix}", Fraction(10)
+    )
+    notes = Notes()
+    written = [frame.seconds for frame in read_frames(path, watcher=notes)]
+    assert (
+        written == pytest.approx(np.arange(21) / 10 if suffix == ".avi" else times, abs=0.002) and not notes
+    )
+    with av.open(str(path)) as container:
+        assert container.duration / av.time_base == pytest.approx(2.1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "suffix", [".mp4", ".mkv", ".webm", ".avi", ".mov", ".ts", ".mpg", ".wmv", ".flv", ".3gp"]
+)
+def test_a_steady_rate_and_the_shape_of_pixels_are_kept(tmp_path, suffix):
+    source = list(read_frames(video(tmp_path / "source.mkv", FRAMES, rotation=90, pixel_shape=2)))
+    assert (source[0].size, source[0].image.size) == ((64, 96), (64, 192))
+    frames = [(frame.resized(frame.size), frame.seconds) for frame in source]
+    write_video(frames, path := tmp_path / f"a{suffix}", source[0].rate, source[0].pixel_shape)
+    notes = Notes()
+    written = list(read_frames(path, watcher=notes))
+    assert [frame.seconds for frame in written] == pytest.approx(
+        np.arange(10) / 29.97, abs=0.002
+    ) and not notes
+    if suffix in (".mp4", ".mkv", ".mov", ".avi"):
+        assert written[0].pixel_shape == Fraction(1, 2)
+        assert opened(path)[0] == pytest.approx(29.97, abs=0.01)
+
+
+def test_joined_recordings_run_on(tmp_path):
+    (path := tmp_path / "both.ts").write_bytes(
+        video(tmp_path / "a.ts", FRAMES, Fraction(10)).read_bytes() * 2
+    )
+    seconds = [frame.seconds for frame in read_frames(path, watcher=Notes())]
+    assert seconds[-1] == pytest.approx(1.9, abs=0.15) and seconds == sorted(set(seconds))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.mkv", {}), ("a.avi", {}), ("a.flv", {}), ("a.mp4", {"movflags": "faststart"})]
+)
+def test_a_video_cut_in_half_says_so(tmp_path, name, options):
+    noise = list(np.random.default_rng(0).integers(256, size=(20, 64, 96, 3), dtype=np.uint8))
+    path, notes = video(tmp_path / name, noise, Fraction(10), options=options), Notes()
+    assert len(list(read_frames(path, watcher=notes))) == 20 and not notes
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert 5 < len(list(read_frames(path, watcher=notes))) < 12
+    assert f"{name} is cut short" in notes[-1] and "of 2.0 s" in notes[-1]
+
+
+def test_sound_that_outlasts_the_picture_is_no_cut(tmp_path):
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as container:
+        picture = container.add_stream("mpeg4", 10, width=96, height=64)
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+        for pixels in FRAMES:
+            container.mux(picture.encode(av.VideoFrame.from_ndarray(pixels)))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 24000), np.int16), layout="mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux([*sound.encode(silence), *sound.encode(), *picture.encode()])
+    notes = Notes()
+    assert len(list(read_frames(path, watcher=notes))) == 10 and not notes
+
+
+def test_a_thermal_video_keeps_its_content(tmp_path):
+    counts = np.linspace(51241, 52181, 64 * 96).reshape(64, 96).astype(np.uint16)
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 10, width=96, height=64, pix_fmt="gray16le")
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(counts, "gray16le")), *stream.encode()])
+    assert np.ptp(next(read_frames(path)).image) == 255

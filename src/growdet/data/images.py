@@ -4,9 +4,12 @@ import hashlib
 import io
 import os
 import struct
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import warnings
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache
+from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -14,6 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from growdet.data.levels import Levels as Levels
+from growdet.data.levels import eight_bits, shared_levels, value_range
+from growdet.data.tiff import is_measurement, is_tiff, read_bands, tiff_pages
 from growdet.errors import DataError, GrowdetError, import_extra
 from growdet.files import PathLike
 
@@ -22,12 +28,20 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
     | {".jp2", ".pgm", ".ppm", *_HEIF_SUFFIXES}
 )
+SEQUENCE_SUFFIXES = frozenset({".gif", ".tif", ".tiff", ".webp", ".png", ".avif"})  # may hold several frames
 # Pillow picks a decoder by content, and some of the others start outside programs.
 _DECODERS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
-_DECODER_FAULTS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
+_DECODER_FAULTS = (
+    *(OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError, ArithmeticError),
+    *(struct.error, zlib.error),
+)
 _JPEG_END = b"\xff\xd9"
 _ENDINGS = {"JPEG": _JPEG_END, "MPO": _JPEG_END, "PNG": b"IEND\xaeB`\x82"}
-_WHITE_LEVELS = (255, 1023, 4095, 16383, 65535)
+_MEASURED_IMAGES = 200  # of a data set, for its range
+_MOST_TIFF_BYTES = 2**32  # of one page's values
+_PAGE_SECONDS = 1.0  # a TIFF's pages have no times
+_USUAL_FRAME_MS = 100  # of an animation that states none
+_NO_SIZE_WARNING = "ignore", None, Image.DecompressionBombWarning, None, 0
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -39,12 +53,6 @@ _TURNS = {
 }
 
 
-class Levels(NamedTuple):
-    """How the values of images with more than 8 bits are brought to 8."""
-
-    white: int
-
-
 class Header(NamedTuple):
     """What is known of an image without decoding it."""
 
@@ -52,65 +60,160 @@ class Header(NamedTuple):
     height: int
     orientation: int  # EXIF, 1 to 8; from 5 up, the stored sides are swapped
     deep: bool  # more than 8 bits a channel
+    sequence: bool = False  # more frames or pages follow the first
+
+
+class _Values(NamedTuple):
+    """Pixels that are not yet scaled to 8 bits."""
+
+    colour: NDArray[Any]  # (H, W) or (H, W, 3)
+    alpha: NDArray[Any] | None = None  # (H, W)
+
+
+class _Picture:
+    """An open image, or one frame of it, that Pillow reads."""
+
+    def __init__(self, image: Image.Image, file: IO[bytes]) -> None:
+        self.image, self.file = image, file
+
+    @property
+    def turn(self) -> int:
+        return _pending_turn(self.image)
+
+    @property
+    def seconds(self) -> float:
+        """For which it is shown. It is known once the frame is decoded."""
+        if self.image.format == "TIFF":
+            return _PAGE_SECONDS
+        return (self.image.info.get("duration") or _USUAL_FRAME_MS) / 1000
+
+    def header(self) -> Header:
+        image, orientation = self.image, _orientation(self.image)
+        width, height = image.size[::-1] if self.turn >= 5 else image.size
+        return Header(width, height, orientation, image.mode[0] in "IF" or bool(_deep_png_mode(image)))
+
+    def shrink(self, at_least: tuple[int, int]) -> None:
+        width, height = (max(1, side) for side in at_least)
+        self.image.draft(None, (height, width) if self.turn >= 5 else (width, height))
+
+    def check_whole(self) -> None:
+        """Only a file that lacks its usual ending is decoded."""
+        ending = _ENDINGS.get(self.image.format or "", b"")
+        self.file.seek(-len(ending), os.SEEK_END)
+        if self.file.read() != ending:
+            self.shrink((1, 1))
+            self.decode()
+
+    def decode(self) -> Image.Image | _Values:
+        return _decode(self.image, self.file)
+
+
+class _Bands:
+    """The same for a page of a TIFF that tifffile reads."""
+
+    seconds = _PAGE_SECONDS
+
+    def __init__(self, page: Any) -> None:
+        if page.imagewidth * page.imagelength > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
+            raise Image.DecompressionBombError
+        if not 0 < page.nbytes <= _MOST_TIFF_BYTES:
+            raise ValueError("its bands are empty, of an unknown type or larger than 4 GiB")
+        self.page, self.turn = page, _known_turn(page.tags.valueof("Orientation"))
+
+    def header(self) -> Header:
+        size = self.page.imagewidth, self.page.imagelength
+        width, height = size[::-1] if self.turn >= 5 else size
+        return Header(width, height, self.turn, self.page.dtype != np.uint8)
+
+    def shrink(self, at_least: tuple[int, int]) -> None:
+        """A TIFF is decoded at its full size."""
+
+    def check_whole(self) -> None:
+        ends = map(sum, zip(self.page.dataoffsets, self.page.databytecounts, strict=True))
+        if max(ends) > self.page.parent.filehandle.size:
+            raise ValueError("it is cut short")
+
+    def decode(self) -> _Values:
+        self.check_whole()
+        colour, alpha = read_bands(self.page)
+        return _Values(colour, alpha if alpha is not None and _is_transparency(alpha) else None)
 
 
 def read_image(
     path: PathLike, *, at_least: tuple[int, int] | None = None, levels: Levels | None = None
 ) -> Image.Image:
-    """The upright RGB image. With `at_least` (width, height), a JPEG may come smaller, but never below it."""
-    with _opened(path) as (image, file):
-        turn = _pending_turn(image)
+    """The upright RGB image. With `at_least` (width, height), a JPEG may come smaller, but never below it.
+
+    With no `levels`, an image of more than 8 bits is scaled by its own range.
+    """
+    with _opened(path) as pictures:
+        picture = next(pictures)
         if at_least:
-            width, height = (max(1, side) for side in at_least)
-            image.draft(None, (height, width) if turn >= 5 else (width, height))
-        return _upright(_flatten(_decode(image, file), levels), turn)
+            picture.shrink(at_least)
+        return _rendered(picture, levels)
+
+
+def read_sequence(path: PathLike, levels: Levels | None = None) -> Iterator[tuple[Image.Image, float]]:
+    """Each frame of an animation or page of a TIFF, with the seconds for which it is shown."""
+    with _opened(path) as pictures:
+        for picture in pictures:
+            yield _rendered(picture, levels), picture.seconds
+
+
+def is_sequence(path: Path) -> bool:
+    """Whether it is an image file of several frames or pages."""
+    if path.suffix.lower() in SEQUENCE_SUFFIXES and path.is_file():
+        with suppress(DataError):  # whoever needs its pixels reports it
+            return inspect_image(path).sequence
+    return False
 
 
 def to_rgb(image: Image.Image | NDArray[Any], levels: Levels | None = None) -> Image.Image:
     """An image held in memory, as upright RGB. Arrays are (H, W) or (H, W, C), in RGB or RGBA order."""
     if isinstance(image, Image.Image):
-        return _upright(_flatten(image, levels), _pending_turn(image))
+        turn = _pending_turn(image)
+        return _upright(_flatten(_loaded(image), levels), turn)
     if image.ndim == 3 and image.shape[2] == 1:
         image = image[..., 0]
     if image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)) or not image.size:
         raise DataError(f"an image array must be (height, width) or (height, width, 3), not {image.shape}")
     if image.dtype.kind not in "buif":
         raise DataError(f"an image array must hold numbers, not {image.dtype}")
-    return _flatten(Image.fromarray(_eight_bits(image, levels)), None)
+    return _flatten(
+        _Values(image[..., :3], image[..., 3]) if image.shape[2:] == (4,) else _Values(image), levels
+    )
 
 
 def image_size(path: PathLike) -> tuple[int, int]:
     """Width and height of the upright image, from its header."""
-    with _opened(path) as (image, _):
-        return _header(image)[:2]
+    with _opened(path) as pictures:
+        return next(pictures).header()[:2]
 
 
 def inspect_image(path: PathLike) -> Header:
-    """The header of an image that is not cut short. Only a file that lacks its usual ending is decoded."""
+    """The header of an image that is not cut short."""
     if plain := _plain_jpeg_header(path):
         return plain
-    with _opened(path) as (image, file):
-        header = _header(image)
-        ending = _ENDINGS.get(image.format or "", b"")
-        file.seek(-len(ending), os.SEEK_END)
-        if file.read() != ending:
-            image.draft(None, (1, 1))
-            _decode(image, file)
-        return header
+    with _opened(path) as pictures:
+        first = next(pictures)
+        header = first.header()
+        if isinstance(first, _Picture) and first.image.format != "TIFF":
+            sequence = _is_animation(first.image)
+        else:
+            sequence = any(islice(pictures, 1))
+        first.check_whole()
+        return header._replace(sequence=sequence)
 
 
 def levels_of(paths: Iterable[Path]) -> Levels | None:
-    """The smallest usual range that holds every value in these deep images, such as 4095 for 12 bits."""
-    level = None
-    for path in paths:
-        try:
-            with _opened(path) as (image, file):
-                level = max(level or 0, _fitting_level(np.asarray(_decode(image, file))))
-        except DataError:
-            continue  # whoever needs its pixels reports it
-        if level >= _WHITE_LEVELS[-1]:
-            break
-    return Levels(level) if level else None
+    """How to scale these deep images, from their own values. None if there are none."""
+    files, ranges, fractions = list(paths), [], False
+    for path in files[:: len(files) // _MEASURED_IMAGES + 1]:
+        with suppress(DataError), _opened(path) as pictures:  # whoever needs its pixels reports it
+            if isinstance(values := next(pictures).decode(), _Values):
+                ranges.append(value_range(values.colour))
+                fractions |= values.colour.dtype.kind == "f"
+    return shared_levels(ranges, fractions) if ranges else None
 
 
 def walk_files(folder: Path, suffixes: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
@@ -176,13 +279,44 @@ def _decoders(heif: bool) -> tuple[str, ...]:
     return tuple(name for name in (*_DECODERS, "HEIF") if name in Image.OPEN)
 
 
+def _pictures(file: IO[bytes], heif: bool) -> Generator[_Picture | _Bands]:
+    """Each is good until the next is taken."""
+    if is_tiff(file):
+        image = None
+        with tiff_pages(file) as pages:
+            for page in pages:
+                if is_measurement(page):
+                    yield _Bands(page)
+                else:
+                    image = image or Image.open(file, formats=["TIFF"])
+                    image.seek(page.index)
+                    yield _Picture(image, file)
+        return
+    image = Image.open(file, formats=_decoders(heif))
+    yield _Picture(image, file)
+    for number in count(1) if _is_animation(image) else ():
+        try:
+            image.seek(number)
+        except EOFError:
+            return
+        yield _Picture(image, file)
+
+
+def _is_animation(image: Image.Image) -> bool:
+    """The further pictures of a JPEG or a HEIC are previews and depth maps."""
+    return image.format in ("GIF", "WEBP", "PNG", "AVIF") and getattr(image, "is_animated", False)
+
+
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+def _opened(path: PathLike) -> Iterator[Iterator[_Picture | _Bands]]:
     """Open lazily. A fault here or in the block becomes a DataError that names the file."""
+    # Pillow warns from half of the limit up. The filter stays, since catch_warnings is not safe among threads.
+    if _NO_SIZE_WARNING not in warnings.filters[:1]:
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    heif = os.fspath(path).lower().endswith(_HEIF_SUFFIXES)
     try:
-        with open(path, "rb") as file:  # noqa: PTH123 - no Path is made for each of many files
-            decoders = _decoders(os.fspath(path).lower().endswith(_HEIF_SUFFIXES))
-            yield Image.open(file, formats=decoders), file
+        with open(path, "rb") as file, closing(_pictures(file, heif)) as pictures:  # noqa: PTH123 - no Path is made
+            yield pictures
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
         raise DataError(f"{path} has more than {limit:,} pixels: cut it into smaller images") from error
@@ -198,7 +332,11 @@ def _orientation(image: Image.Image) -> int:
         value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     except _DECODER_FAULTS:
         return 1
-    return int(value) if value in _TURNS else 1
+    return _known_turn(value)
+
+
+def _known_turn(orientation: Any) -> int:
+    return int(orientation) if orientation in _TURNS else 1
 
 
 def _pending_turn(image: Image.Image) -> int:
@@ -212,19 +350,20 @@ def _upright(image: Image.Image, turn: int) -> Image.Image:
     return image
 
 
-def _header(image: Image.Image) -> Header:
-    orientation = _orientation(image)
-    width, height = image.size[::-1] if orientation >= 5 and image.format != "TIFF" else image.size
-    return Header(width, height, orientation, image.mode[0] in "IF" or _is_deep_colour(image))
+def _rendered(picture: _Picture | _Bands, levels: Levels | None) -> Image.Image:
+    turn = picture.turn
+    return _upright(_flatten(picture.decode(), levels), turn)
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
-    return image.mode == "RGB" and any("RGB;16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+def _deep_png_mode(image: Any) -> str | None:
+    """The stored layout of a PNG with 16 bits in each of several channels, until it is loaded."""
+    stored = image.tile[0].args if image.format == "PNG" and image.tile and not image.tell() else None
+    return stored if stored in ("RGB;16B", "RGBA;16B", "LA;16B") else None
 
 
-def _decode(image: Image.Image, file: IO[bytes]) -> Image.Image | NDArray[Any]:
-    if _is_deep_colour(image):
-        return _decode_deep_colour(image, file)
+def _decode(image: Image.Image, file: IO[bytes]) -> Image.Image | _Values:
+    if mode := _deep_png_mode(image):
+        return _decode_deep_png(file, mode)
     try:
         image.load()
     except OSError:
@@ -237,46 +376,49 @@ def _decode(image: Image.Image, file: IO[bytes]) -> Image.Image | NDArray[Any]:
         if bare.tobytes() != padded.tobytes():
             raise
         return bare
+    return _loaded(image)
+
+
+def _loaded(image: Image.Image) -> Image.Image | _Values:
+    if image.mode[0] in "IF":
+        return _Values(np.asarray(image))
+    if (
+        image.format == "TIFF"
+        and image.mode in ("RGBA", "LA")
+        and not _is_transparency(np.asarray(image)[..., -1])
+    ):
+        return image.convert("RGB")
     return image
 
 
-def _decode_deep_colour(image: Any, file: IO[bytes]) -> NDArray[np.uint16]:
-    """Pillow keeps only the high byte of 16-bit colour; read in the other byte order, it gives the low."""
-    high = np.asarray(image).astype(np.uint16)
-    again: Any = Image.open(file, formats=[image.format])
-
-    def swapped(mode: str) -> str:
-        return "RGB;16L" if mode.endswith("B") else "RGB;16B"
-
-    again.tile = [
-        tile._replace(
-            args=swapped(args) if isinstance(args := tile.args, str) else (swapped(args[0]), *args[1:])
-        )
-        for tile in again.tile
-    ]
-    return high << 8 | np.asarray(again)
+def _is_transparency(alpha: NDArray[Any]) -> bool:
+    """Programs mark a TIFF's infrared band as alpha too. A true one is mostly clear or opaque."""
+    opacity = eight_bits(alpha, Levels())
+    return bool(((opacity == 0) | (opacity == 255)).mean() >= 0.5)
 
 
-def _flatten(image: Image.Image | NDArray[Any], levels: Levels | None) -> Image.Image:
+def _decode_deep_png(file: IO[bytes], mode: str) -> _Values:
+    """Pillow keeps only the high byte of each value. Told of another layout, it gives the low."""
+
+    def read_as(layout: str) -> NDArray[np.uint16]:
+        image: Any = Image.open(file, formats=["PNG"])
+        image.tile = [tile._replace(args=layout) for tile in image.tile]
+        return np.asarray(image).astype(np.uint16)
+
+    if mode == "LA;16B":
+        both = read_as("RGBA")
+        return _Values(both[..., 0] << 8 | both[..., 1], both[..., 2] << 8 | both[..., 3])
+    values = read_as(mode) << 8 | read_as(mode.replace("16B", "16L"))
+    return _Values(values[..., :3], values[..., 3] if mode == "RGBA;16B" else None)
+
+
+def _flatten(image: Image.Image | _Values, levels: Levels | None) -> Image.Image:
     """A new 8-bit RGB image, with white behind anything transparent."""
-    if isinstance(image, np.ndarray) or image.mode[0] in "IF":
-        image = Image.fromarray(_eight_bits(np.asarray(image), levels))
+    if isinstance(image, _Values):
+        pixels = eight_bits(image.colour, levels)
+        if image.alpha is not None:
+            pixels = np.dstack([pixels, eight_bits(image.alpha, Levels())])
+        image = Image.fromarray(pixels)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-def _fitting_level(values: NDArray[Any]) -> int:
-    peak = float(np.nan_to_num(values, posinf=0).max())
-    levels = (1, *_WHITE_LEVELS) if values.dtype.kind in "fb" else _WHITE_LEVELS
-    return next((level for level in levels if peak <= level), int(peak))
-
-
-def _eight_bits(values: NDArray[Any], levels: Levels | None) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8:
-        return values
-    level = max(
-        levels.white if levels else 0, _fitting_level(values)
-    )  # a brighter image than expected is never clipped
-    scaled = np.nan_to_num(values.astype(np.float32)) * np.float32(255 / level)
-    return scaled.round().clip(0, 255).astype(np.uint8)

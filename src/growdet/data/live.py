@@ -1,6 +1,8 @@
 """Cameras and network streams. They do not wait, so a reader keeps the newest frame alone."""
 
+import errno
 import re
+import ssl
 import sys
 import threading
 import time
@@ -12,8 +14,8 @@ from queue import Empty, Full, Queue
 from urllib.parse import urlsplit
 
 from growdet.data.images import IMAGE_SUFFIXES
-from growdet.data.video import Frame, decode, frames_of, open_video, rate_of
-from growdet.errors import DataError
+from growdet.data.video import Frame, decode, frames_of, open_video, pixel_shape_of, rate_of
+from growdet.errors import DataError, import_extra
 from growdet.progress import Watcher
 
 SCHEMES = "rtsp", "rtsps", "http", "https"
@@ -52,6 +54,21 @@ def _camera(which: str) -> Live:
     return Live(f"/dev/video{which}" if which.isdecimal() else which, name, "v4l2")
 
 
+def _trusted_certificates() -> str:
+    """The file that Python trusts, which SSL_CERT_FILE can name. PyAV's own TLS looks in another system's place."""
+    return ssl.get_default_verify_paths().cafile or str(import_extra("certifi", "video", "a stream").where())
+
+
+def _explained(error: DataError, source: Live) -> DataError:
+    """FFmpeg reports a certificate that it refuses as a bare fault of input."""
+    if (
+        source.name.lower().startswith(("https:", "rtsps:"))
+        and getattr(error.__cause__, "errno", 0) == errno.EIO
+    ):
+        return DataError(f"{error}. If the server's certificate is its own, name that file in SSL_CERT_FILE")
+    return error
+
+
 class _Reader(threading.Thread):
     """Puts frames in `slot`, and at last None or the fault that ended them."""
 
@@ -82,9 +99,9 @@ class _Reader(threading.Thread):
             try:
                 if self._read_once():
                     return
-            except DataError:
+            except DataError as error:
                 if not self.received:
-                    raise
+                    raise _explained(error, self.source) from None
             if not self.received:
                 raise DataError(f"cannot read {name}: it sends no whole frame")
             if self.received > before:
@@ -99,7 +116,8 @@ class _Reader(threading.Thread):
     def _read_once(self) -> bool:
         """Whether there is no more to read."""
         source = self.source
-        options = {"rtsp_transport": "tcp", "analyzeduration": "1000000", "tls_verify": "1"}
+        options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}
+        options |= {"tls_verify": "1", "ca_file": _trusted_certificates()}
         options |= {"framerate": "30"} if source.format == "avfoundation" else {}
         with open_video(
             source.address, source.name, format=source.format, options=options, timeout=SILENCE_SECONDS
@@ -116,7 +134,7 @@ class _Reader(threading.Thread):
                     if self.stop.is_set():
                         break
                 return True
-            rate = rate_of(stream) / self.stride
+            rate, shape = rate_of(stream) / self.stride, pixel_shape_of(stream)
             for decoded in decode(stream):
                 if self.stop.is_set():
                     return True
@@ -127,7 +145,9 @@ class _Reader(threading.Thread):
                     self.began = self.began or now
                     with suppress(Empty):
                         self.slot.get_nowait()  # stale
-                    self.slot.put(Frame(self.received, now - self.began, rate, decoded, source.name))
+                    self.slot.put(
+                        Frame(self.received, now - self.began, rate, decoded, source.name, 0, shape)
+                    )
                 self.received += 1
         return False
 

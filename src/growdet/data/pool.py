@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from growdet.data.dataset import Sample
-from growdet.data.images import IMAGE_SUFFIXES, content_hash, inspect_image
+from growdet.data.images import IMAGE_SUFFIXES, Levels, content_hash, inspect_image
 from growdet.data.reading import dataset_images, split_names
 from growdet.data.sources import is_video, media_paths
 from growdet.data.video import frames_apart
@@ -27,7 +27,7 @@ MOST_FRAMES = 3_000  # from all videos together
 def _files(source: PathLike) -> list[Path]:
     """Of DATA with several splits, only the training one."""
     path = Path(source).expanduser()
-    media = [file for file in media_paths(path) if is_video(file) or file.suffix.lower() in IMAGE_SUFFIXES]
+    media = [file for file in media_paths(path) if file.suffix.lower() in IMAGE_SUFFIXES or is_video(file)]
     if path.is_dir():
         with suppress(DataError):
             if len(split_names(path)) > 1:
@@ -38,10 +38,10 @@ def _files(source: PathLike) -> list[Path]:
     return media
 
 
-def _distinct_frames(video: Path, folder: Path) -> Iterator[Path | None]:
+def _distinct_frames(video: Path, folder: Path, levels: Levels | None) -> Iterator[Path | None]:
     """Saves the frames worth having, and gives None for those passed over."""
     last = np.full((24, 24), np.inf)
-    for frame in frames_apart(video, FRAME_SECONDS):
+    for frame in frames_apart(video, FRAME_SECONDS, levels=levels):
         thumbnail = np.asarray(frame.resized((96, 96)).convert("L").reduce(4), float)
         if np.abs(thumbnail - last).max() < LEAST_CHANGE:
             yield None
@@ -76,12 +76,18 @@ class Pool:
             raise DataError(f"the unlabelled pool is empty: {cause}")
         self.copies, self.faults = 0, []
 
-    def take(self, count: int, seed: int, frames_folder: Path, until: float = math.inf) -> list[Sample]:
+    def take(
+        self,
+        count: int,
+        seed: int,
+        frames_folder: Path,
+        until: float = math.inf,
+        levels: Levels | None = None,
+    ) -> list[Sample]:
         """At most `count` images, at random. Videos are read side by side, and not past the moment `until`."""
-        paths = [path for path in self.files if not is_video(path)]
-        videos = [
-            self._frames(path, frames_folder / str(n)) for n, path in enumerate(filter(is_video, self.files))
-        ]
+        moving = dict.fromkeys(filter(is_video, self.files))
+        paths = [path for path in self.files if path not in moving]
+        videos = [self._frames(path, frames_folder / str(n), levels) for n, path in enumerate(moving)]
         most = len(paths) + MOST_FRAMES
         for row in itertools.zip_longest(*videos):
             paths += filter(None, row)
@@ -90,9 +96,9 @@ class Pool:
         shuffled = (paths[index] for index in np.random.default_rng(seed).permutation(len(paths)))
         return list(itertools.islice(filter(None, map(self._sample, shuffled)), count))
 
-    def _frames(self, video: Path, folder: Path) -> Iterator[Path | None]:
+    def _frames(self, video: Path, folder: Path, levels: Levels | None) -> Iterator[Path | None]:
         try:
-            yield from _distinct_frames(video, folder)
+            yield from _distinct_frames(video, folder, levels)
         except DataError as error:
             self.faults.append(str(error))
 

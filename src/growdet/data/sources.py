@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,33 +14,50 @@ from PIL import Image
 from growdet.data.images import IMAGE_SUFFIXES, Levels, find_files, to_rgb
 from growdet.data.live import Live, live_source, read_live
 from growdet.data.video import VIDEO_SUFFIXES, Frame, read_frames
+from growdet.data.video import is_video as is_video
 from growdet.errors import DataError
 from growdet.files import PathLike
 from growdet.progress import Watcher
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+# Not worth asking FFmpeg about: labels lie by the thousand beside images, and a playlist repeats its parts.
+_NOT_MEDIA = frozenset({".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".npy", ".m3u8", ".mpd"})
 
 Media = (
     Path | Live | Image.Image | np.ndarray | Iterator[Any]
 )  # an iterator is not looked into until its turn
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+def _is_media(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in _SUFFIXES or (suffix not in _NOT_MEDIA and is_video(path))
+
+
+def _natural(path: Path) -> list[list[list[Any]]]:
+    """Numbers go by their value, so frame2 comes before frame10. A folder's files come before its folders."""
+    *folders, name = (
+        [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", each))]
+        for each in path.parts or [""]
+    )
+    return [folders, [name]]
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    return sorted(filter(_is_media, find_files(folder, [""])), key=_natural)
 
 
 def media_paths(source: PathLike) -> list[Path]:
     """The images and videos of a file, a folder, a glob or a .txt list. A name that exists is never a glob."""
     path = Path(source).expanduser()
     if path.is_dir():
-        return find_files(path, _SUFFIXES)
+        return _in_folder(path)
     if path.exists():
         return _listed(path) if path.suffix.lower() == ".txt" else [path]
     found = []
-    for match in map(Path, sorted(glob.glob(os.fspath(path), recursive=True))):  # noqa: PTH207
+    for match in sorted(map(Path, sorted(glob.glob(os.fspath(path), recursive=True))), key=_natural):  # noqa: PTH207
         if match.is_dir():
-            found += find_files(match, _SUFFIXES)
-        elif match.suffix.lower() in _SUFFIXES:
+            found += _in_folder(match)
+        elif _is_media(match):
             found.append(match)
     return list(dict.fromkeys(found))
 
@@ -47,12 +65,12 @@ def media_paths(source: PathLike) -> list[Path]:
 def _listed(listing: Path) -> list[Path]:
     """A path a line, relative to the list or else to the working folder. A missing one is named when it is read."""
     lines = (line.strip() for line in listing.read_text("utf-8-sig", "surrogateescape").splitlines())
-    names = [line for line in lines if Path(line).suffix.lower() in _SUFFIXES and not line.startswith("#")]
-    beside = (listing.parent / name for name in names)
-    return [
-        Path(name) if not path.exists() and Path(name).exists() else path
-        for name, path in zip(names, beside, strict=True)
-    ]
+    names = [line for line in lines if line and not line.startswith("#")]
+    paths = (
+        Path(name) if not (listing.parent / name).exists() and Path(name).exists() else listing.parent / name
+        for name in names
+    )
+    return list(filter(_is_media, paths))
 
 
 def find_media(sources: Iterable[Any]) -> list[Media]:
@@ -118,7 +136,9 @@ class Pictures:
         if isinstance(media, Live):
             yield from read_live(media, self.stride, self.reconnect, self.watcher)
         elif isinstance(media, Path):
-            yield from read_frames(media, self.stride, self.watcher) if is_video(media) else [media]
+            yield from (
+                read_frames(media, self.stride, self.watcher, self.levels) if is_video(media) else [media]
+            )
         elif isinstance(media, Image.Image | np.ndarray):
             yield to_rgb(media, self.levels)  # a copy, since the caller may fill its buffer again
         else:

@@ -1,7 +1,7 @@
 """A view is images seen through affine maps. Resizing, letterboxing, tiles and mosaics are all views."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,11 +9,14 @@ import numpy as np
 from PIL import Image
 
 from growdet.data.dataset import Sample
-from growdet.data.images import Levels, read_image
+from growdet.data.images import read_image
+from growdet.data.levels import PER_IMAGE, Levels, Scaling
 from growdet.structures import Affine, Boxes, Kind, Pixels, Target, box_area
 
 FILL = (114, 114, 114)
 LEAST_VISIBLE = 0.1  # of a box's area; with less in view it is neither object nor background
+USUAL_ASPECT = 4 / 3  # long side over short, of the images of a model that does not say
+PANORAMA = 2.5  # times the aspect of the training images, beyond which an image is cut into tiles
 
 Size = tuple[int, int]  # width, height
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2
@@ -123,15 +126,37 @@ class InputRule:
     size: int
     fit: Literal["stretch", "letterbox", "square"]
     multiple: int  # of both sides
-    white_level: int | None = None  # of 16-bit images
+    white_level: int | float | None = None  # of images with more than 8 bits
     tile: int | None = None  # images are cut into squares of this many of their own pixels
+    black_level: int | float = 0
+    scaling: Scaling = "bit_depth"
+    aspect: float | None = None  # long side over short, of the longer training images
+
+    def __post_init__(self) -> None:
+        if self.scaling == "fixed" and not -math.inf < self.black_level < (self.white_level or 0) < math.inf:
+            raise ValueError("the black level must be below the white level")
+        if self.aspect is not None and not 1 <= self.aspect < math.inf:
+            raise ValueError("the aspect must be 1 or more")
 
     @property
-    def levels(self) -> Levels | None:
-        return Levels(self.white_level) if self.white_level else None
+    def levels(self) -> Levels:
+        return Levels(self.white_level or 0, self.black_level, self.scaling)
 
     def with_levels(self, levels: Levels | None) -> InputRule:
-        return replace(self, white_level=levels.white) if levels else self
+        """For training on data with these levels. With none, a model keeps its range or goes by each image's."""
+        levels = levels or (PER_IMAGE if self.levels == Levels() else self.levels)
+        return replace(
+            self, white_level=levels.white or None, black_level=levels.black, scaling=levels.scaling
+        )
+
+    def with_aspect(self, samples: Iterable[Sample]) -> InputRule:
+        """For training on these images, so that others of their shape are not taken for panoramas."""
+        aspects = [max(each.width, each.height) / min(each.width, each.height) for each in samples]
+        return (
+            replace(self, aspect=round(float(np.quantile(aspects, 0.9, method="lower")), 3))
+            if aspects
+            else self
+        )
 
     def frame(self, width: int, height: int) -> tuple[Size, Affine]:
         """The network's input size for an image, and the map into it."""
@@ -174,14 +199,25 @@ class InputRule:
         return [View.of(frame, (sample, affine, filled)) for frame, affine, filled in placed]
 
     def windows(self, width: int, height: int) -> list[Window]:
-        """Tiles that overlap by a sixth or more, or the whole image if the rule has no tiles."""
+        """The parts of an image that the network is shown. The first has the scale that objects are taught at."""
+        whole = 0, 0, width, height
+        if self.tile:
+            return _grid(width, height, self.tile, 1 / 6)
+        short, aspect = min(width, height), max(self.aspect or 1, USUAL_ASPECT)
+        side = max(round(short * aspect), self.size)  # a thin strip is not enlarged
+        if self.fit == "square" or max(width, height) <= max(PANORAMA * short * aspect, 1.5 * side):
+            return [whole]
+        # Objects may be as large as the short side, or as long as the image: so a wide overlap, and the whole too.
+        return [*_grid(width, height, side, 1 / 3), whole]
 
-        def spans(length: int) -> list[tuple[int, int]]:
-            if self.tile is None or length <= self.tile * 1.1:
-                return [(0, length)]
-            count = math.ceil((length - self.tile) / (self.tile * 5 / 6)) + 1
-            return [
-                (int(start), int(start) + self.tile) for start in np.linspace(0, length - self.tile, count)
-            ]
 
-        return [(x1, y1, x2, y2) for y1, y2 in spans(height) for x1, x2 in spans(width)]
+def _grid(width: int, height: int, side: int, overlap: float) -> list[Window]:
+    """Squares that cover an image, and share at least `overlap` of their side."""
+
+    def spans(length: int) -> list[tuple[int, int]]:
+        if length <= side * 1.1:
+            return [(0, length)]
+        count = math.ceil((length - side) / (side * (1 - overlap))) + 1
+        return [(int(start), int(start) + side) for start in np.linspace(0, length - side, count)]
+
+    return [(x1, y1, x2, y2) for y1, y2 in spans(height) for x1, x2 in spans(width)]

@@ -46,4 +46,4 @@ def write_pictures(predictions: Iterable[Prediction], out: Path, threads: int = 
         if path.suffix.lower() in VIDEO_SUFFIXES:
             first = next(group)
             frames = ((drawn, each.seconds or 0.0) for _, each, drawn in chain([first], group))
-            write_video(frames, path, first[1].rate or USUAL_RATE)
+            write_video(frames, path, first[1].rate or USUAL_RATE, first[1].pixel_shape)

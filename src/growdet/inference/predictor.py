@@ -62,22 +62,31 @@ def origin_of(image: Path | Frame | Image.Image, levels: Levels | None) -> dict[
         "frame": image.number,
         "seconds": image.seconds,
         "rate": image.rate,
+        "pixel_shape": image.pixel_shape,
     }
 
 
 def prepare(image: ImageLike, rule: InputRule) -> Prepared:
     if isinstance(image, Path):
-        size = image_size(image)
+        size = shown = image_size(image)
         picture = read_image(image, at_least=rule.needed(*size), levels=rule.levels)
     elif isinstance(image, Frame):
-        size = image.size
-        picture = image.resized(min(rule.needed(*size), size))
+        size, shown = image.size, image.shown_size
+        picture = image.resized(min(rule.needed(*shown), shown))
     else:
         image = picture = to_rgb(image, rule.levels)
-        size = picture.size
-    windows = rule.windows(*size)
-    inputs = [rule.prepare(picture, size, window) for window in windows]
-    return Prepared(origin_of(image, rule.levels), size, windows, inputs)
+        size = shown = picture.size
+    # The network sees square pixels, and results are in those of the file.
+    squaring = Affine(shown[0] / size[0], shown[1] / size[1])
+    windows = rule.windows(*shown)
+    inputs = [rule.prepare(picture, shown, window) for window in windows]
+    stored = squaring.inverse().map_boxes(np.array(windows, float)).round().astype(int)
+    return Prepared(
+        origin_of(image, rule.levels),
+        size,
+        [(x1, y1, x2, y2) for x1, y1, x2, y2 in stored.tolist()],
+        [(pixels, squaring.then(affine)) for pixels, affine in inputs],
+    )
 
 
 def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:
