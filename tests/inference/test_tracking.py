@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 
 from growdet.inference.prediction import Prediction
-from growdet.inference.tracking import tracked
+from growdet.inference.tracking import Tracker, tracked
 from growdet.structures import Boxes
 
 
@@ -22,8 +23,21 @@ def test_objects_that_cross_keep_their_ids():
     assert ids(*([(8 * n, 0), (120 - 8 * n, 4)] for n in range(16))) == [[1, 2]] * 16
 
 
-def test_a_quick_object_that_never_overlaps_itself():
-    assert ids(*([(24 * n, 0)] for n in range(8))) == [[1]] * 8
+@pytest.mark.parametrize("step", [24, 35, 60, 150])
+def test_a_lone_object_that_never_overlaps_itself(step):
+    assert ids(*([(step * n, 0)] for n in range(6))) == [[1]] * 6
+
+
+def test_a_quick_object_that_speeds_up_and_bounces():
+    assert ids(*([(0, y)] for y in (0, 30, 80, 150, 240, 160, 100, 60))) == [[1]] * 8
+
+
+def test_quick_objects_in_lanes_beside_one_that_stands():
+    assert ids(*([(50 * n, 0), (50 * n + 9, 70), (99, 300)] for n in range(6))) == [[1, 2, 3]] * 6
+
+
+def test_an_object_that_enters_as_another_leaves_is_new():
+    assert ids(*([(50 * (n % 6), 0)] for n in range(12))) == [[1]] * 6 + [[2]] * 6
 
 
 def test_a_hidden_object_is_found_where_it_should_be_by_then():
@@ -45,3 +59,13 @@ def test_a_wavering_class_keeps_its_id():
 def test_a_long_absence_or_another_video_gives_a_new_id():
     assert ids([(0, 0)], *[[]] * 40, [(0, 0)])[-1] == [2]
     assert ids([(0, 0)], [(0, 0)], videos=["a.mp4", "b.mp4"]) == [[1], [2]]
+
+
+def test_a_tracker_lives_across_calls():
+    tracker, found = Tracker(), []
+    for corners in [(0, 0)], [(300, 0), (9, 0)], [(18, 0), (300, 9)]:
+        boxes = Boxes.of([(x, y, x + 20, y + 20) for x, y in corners])
+        found.append(
+            tracker.update(Prediction("image in memory", 999, 999, boxes, ["a"], picture=None)).tracks
+        )
+    assert found == [[1], [2, 1], [1, 2]]

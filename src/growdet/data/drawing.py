@@ -40,8 +40,7 @@ def draw_boxes(
     """
     canvas = image.convert("RGB")
     pen = ImageDraw.Draw(canvas, "RGBA")
-    scale = (canvas.width * canvas.height) ** 0.5
-    line, font_size = max(1, round(scale / 240)), max(10, round(scale / 40))
+    line, _ = _pen_sizes(canvas)
     colours = colours or [class_colour(label) for label in boxes.labels.tolist()]
     if points:
         boxes = replace(boxes, xyxy=np.hstack([boxes.centres - 2 * line - 1, boxes.centres + 2 * line + 1]))
@@ -64,12 +63,31 @@ def draw_boxes(
         text = f"{name} {boxes.scores[i]:.2f}" if scores else name
         if not text:
             continue
-        tag_size = round(_font(font_size).getlength(text) + 0.7 * font_size), round(1.4 * font_size)
-        x1, y1, x2, y2 = tag = _place_tag(corners[i], tag_size, canvas.size, taken)
-        taken = np.vstack([taken, tag])
-        pen.rounded_rectangle(tag, 1.5 * line, colours[i])
-        pen.text(((x1 + x2) / 2, (y1 + y2) / 2), text, _INK, _font(font_size), anchor="mm")
+        taken = np.vstack([taken, _draw_tag(canvas, text, corners[i], colours[i], taken)])
     return canvas
+
+
+def draw_region(canvas: Image.Image, points: np.ndarray, text: str) -> None:
+    """Draw a line or a polygon of (N, 2) points on `canvas`, with `text` at the first."""
+    corners = points.clip(-(2**15), 2**15).round().astype(int).tolist()
+    ImageDraw.Draw(canvas).line([*corners, corners[0]], "white", _pen_sizes(canvas)[0] + 1, "curve")
+    _draw_tag(canvas, text, corners[0] * 2, "white", np.empty((0, 4)))
+
+
+def _pen_sizes(canvas: Image.Image) -> tuple[int, int]:
+    """The width of a line and the size of the font."""
+    scale = (canvas.width * canvas.height) ** 0.5
+    return max(1, round(scale / 240)), max(10, round(scale / 40))
+
+
+def _draw_tag(canvas: Image.Image, text: str, box: list[int], colour: str, taken: np.ndarray) -> list[int]:
+    """Returns the place that it took."""
+    pen, (line, font_size) = ImageDraw.Draw(canvas), _pen_sizes(canvas)
+    size = round(_font(font_size).getlength(text) + 0.7 * font_size), round(1.4 * font_size)
+    x1, y1, x2, y2 = tag = _place_tag(box, size, canvas.size, taken)
+    pen.rounded_rectangle(tag, 1.5 * line, colour)
+    pen.text(((x1 + x2) / 2, (y1 + y2) / 2), text, _INK, _font(font_size), anchor="mm")
+    return tag
 
 
 def _place_tag(

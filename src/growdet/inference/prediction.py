@@ -11,6 +11,7 @@ from PIL import Image
 
 from growdet.data.drawing import draw_boxes
 from growdet.errors import import_extra
+from growdet.inference.counting import Counts
 from growdet.structures import Result
 
 NOTEBOOK_SIDE = 1280  # pixels
@@ -20,12 +21,20 @@ NOTEBOOK_SIDE = 1280  # pixels
 class Prediction(Result):
     picture: Callable[[], Image.Image] = field(repr=False)  # upright RGB; a file is read again
     rate: Fraction | None = None  # of the video that it is a frame of, after the stride
+    pixel_shape: Fraction = Fraction(1)  # width over height, of that video's pixels
+    counts: Counts | None = None
 
     def draw(self) -> Image.Image:
         """A copy of the picture with the boxes on it."""
-        return draw_boxes(
+        drawn = draw_boxes(
             self.picture(), self.boxes, self.classes, tracks=self.tracks, points=self.task == "landmarks"
         )
+        if self.counts:
+            self.counts.draw(drawn)
+        return drawn
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | ({"counts": self.counts.to_dict()} if self.counts else {})
 
     def to_supervision(self) -> Any:
         """As `supervision.Detections`, with the classes' names in `data["class_name"]`."""

@@ -1,18 +1,26 @@
-"""Stable ids over the frames of a video: ByteTrack's two rounds of matching, on steadily moving boxes."""
+"""Stable ids over the frames of a video: ByteTrack's two rounds of matching, then wider ones for what is left.
 
-from collections.abc import Iterable, Iterator
+The `trackers` library (2.6.1) fails this module's tests. With their defaults, none of its SORT, ByteTrack, OC-SORT,
+BoT-SORT and C-BIoU follows an object of 40 px that moves 70 px a frame, and they give 161 to 198 ids to 100 objects
+that pass behind a post. ByteTrack with buffered IoU follows the first from its second frame, and gives 168.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
 
 from growdet.inference.prediction import Prediction
-from growdet.structures import Boxes, Floats, box_iou
+from growdet.structures import Boxes, Floats, box_cover, box_iou
 
 WEAK = 0.4  # share of the threshold down to which a box keeps a track alive, though it is not reported
 PATIENCE = 30  # predictions for which a lost track is remembered
 LEAST_OVERLAP = 0.2
 OTHER_CLASS = 0.6  # factor on an overlap, since a detector may waver between two names for one object
+MARGIN = 0.6  # share of their sides by which boxes grow, so that a small, quick object overlaps where it was
+FIRST_STEP = 4  # times its size that a new object may move among others; alone, it may move any distance
+GUESSED_STEP = 1.5  # the same, from where it would be if it moved as the object before it did
 
 
 @dataclass
@@ -21,75 +29,153 @@ class _Track:
     box: Floats
     label: int
     frame: int  # where it was last seen
-    velocity: Floats = field(default_factory=lambda: np.zeros(2))  # pixels a frame
+    velocity: Floats  # pixels a frame
+    whole: Floats = field(
+        default_factory=lambda: np.zeros(2)
+    )  # its recent sides, from before it was partly hidden
+    speed: float = 0.0  # pixels a frame, of its last step alone
     sightings: int = 1
     missed: int = 0
 
     def expected(self, frame: int) -> Floats:
         return self.box + np.tile(self.velocity, 2) * (frame - self.frame)
 
+    def expected_whole(self, frame: int) -> Floats:
+        """What goes behind something loses its front first, and that is the first part to come out."""
+        box = self.expected(frame)
+        hidden = (self.whole - (box[2:] - box[:2])).clip(0)
+        return box + np.concatenate([-hidden * (self.velocity < 0), hidden * (self.velocity > 0)])
+
     def see(self, box: Floats, label: int, frame: int) -> None:
-        step = (box - self.box).reshape(2, 2).mean(0) / (frame - self.frame)
-        self.velocity = self.velocity + (step - self.velocity) / min(self.sightings, 3)
+        edges = (box - self.box).reshape(2, 2) / (frame - self.frame)  # the steps of its low and high corners
+        # An edge that stands still while the other moves is that of the picture, or of something in front.
+        quicker = edges[np.abs(edges).argmax(0), [0, 1]]
+        step = np.where(np.abs(edges[0] - edges[1]) > np.abs(quicker) / 2, quicker, edges.mean(0))
+        if self.missed > 1 and self.sightings > 2:  # other parts of it may show than before
+            step = edges[np.abs(edges - self.velocity).argmin(0), [0, 1]]
+        self.velocity = self.velocity + (step - self.velocity) / min(self.sightings, 4)
+        self.speed = float(np.hypot(*step))
+        self.whole = np.maximum(0.99 * self.whole, self.box[2:] - self.box[:2])
         self.box, self.label, self.frame, self.missed = box, label, frame, 0
         self.sightings += 1
 
 
-def _grown(boxes: Floats, share: float) -> Floats:
-    sides = boxes[:, 2:] - boxes[:, :2]
-    return boxes + share * np.hstack([-sides, sides])
+# (tracks, boxes, frame) -> (N, M) how well each pair matches; 0 rules it out
+Affinity = Callable[[Sequence[_Track], Boxes, int], Floats]
+
+
+def _alike(tracks: Sequence[_Track], boxes: Boxes) -> np.ndarray:
+    return np.array([track.label for track in tracks])[:, None] == boxes.labels
+
+
+def _enough(overlap: Floats, tracks: Sequence[_Track], boxes: Boxes) -> Floats:
+    overlap = overlap * np.where(_alike(tracks, boxes), 1, OTHER_CLASS)
+    return overlap * (overlap > LEAST_OVERLAP)
+
+
+def _overlap(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
+    return _enough(box_iou(np.array([track.expected(frame) for track in tracks]), boxes.xyxy), tracks, boxes)
+
+
+def _emerging(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
+    inside = box_cover(boxes.xyxy, np.array([track.expected_whole(frame) for track in tracks])).T
+    return _enough(inside * (inside > 0.4), tracks, boxes)
+
+
+def _wide_overlap(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
+    def grown(xyxy: Floats) -> Floats:
+        sides = xyxy[:, 2:] - xyxy[:, :2]
+        return xyxy + MARGIN * np.hstack([-sides, sides])
+
+    expected = np.array([track.expected_whole(frame) for track in tracks])
+    return _enough(box_iou(grown(expected), grown(boxes.xyxy)), tracks, boxes)
+
+
+def _nearness(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
+    """For an object that was seen just before, and whose speed is not yet known or has changed."""
+    expected = Boxes.of([track.expected(frame) for track in tracks])
+    distance = np.linalg.norm(expected.centres[:, None] - boxes.centres, axis=2)
+    sides = expected.sizes.max(1, keepdims=True)
+    missed, new = np.array([[track.missed, track.sightings == 1] for track in tracks]).T[..., None]
+    possible = (sides < 2 * boxes.sizes.max(1)) & (boxes.sizes.max(1) < 2 * sides) & (missed <= 1 + 2 * new)
+    distance = distance / np.where(_alike(tracks, boxes), 1, OTHER_CLASS**2)
+    just_seen = possible & _alike(tracks, boxes) & (missed == 1)
+    alone = just_seen & (just_seen.sum(1, keepdims=True) == 1) & (just_seen.sum(0) == 1)
+    # Twice its step allows for a bounce.
+    turn = np.array([[2.1 * track.speed * (frame - track.frame)] for track in tracks])
+    guessed = np.array([[track.velocity.any()] for track in tracks])
+    first_step = np.where(guessed, GUESSED_STEP * sides, np.where(alone, np.inf, FIRST_STEP * sides))
+    reach = np.where(new, first_step, turn)
+    return (possible & (distance < reach)) / (1 + distance)
 
 
 class Tracker:
-    def __init__(self, numbers: Iterator[int]) -> None:
-        self.numbers = numbers
-        self.tracks: list[_Track] = []
+    """Gives ids to the predictions of one video, in order.
 
-    def update(self, boxes: Boxes, sure: np.ndarray, frame: int) -> list[int]:
-        """The ids of the `sure` boxes."""
-        ids = np.zeros(len(boxes), int)
-        for track in self.tracks:
+    A box with a score above `conf` is reported, and a weaker one only keeps its object's id alive.
+    """
+
+    def __init__(self, conf: float = 0.0, numbers: Iterator[int] | None = None) -> None:
+        self.conf, self._numbers = conf, numbers or count(1)
+        self._tracks: list[_Track] = []
+        self._frame = -1
+
+    def update(self, prediction: Prediction) -> Prediction:
+        """The next frame's prediction, with an id for each box."""
+        self._frame = frame = max(self._frame + 1, prediction.frame or 0)
+        boxes, ids = prediction.boxes, np.zeros(len(prediction), int)
+        sure = boxes.scores > self.conf
+        for track in self._tracks:
             track.missed += 1
-        # The last round grows the boxes, so that a small, quick object overlaps where it was.
-        for chosen, margin in (sure, 0.0), (~sure, 0.0), (sure, 0.6):
-            self._match(boxes, np.flatnonzero(chosen & (ids == 0)), margin, frame, ids)
-        self.tracks = [track for track in self.tracks if track.missed <= PATIENCE]
+        rounds = (
+            (sure, _overlap),
+            (~sure, _overlap),
+            (sure, _emerging),
+            (sure, _wide_overlap),
+            (sure, _nearness),
+        )
+        for chosen, affinity in rounds:
+            self._match(boxes, np.flatnonzero(chosen & (ids == 0)), affinity, ids)
+        self._tracks = [track for track in self._tracks if track.missed <= PATIENCE]
         for index in np.flatnonzero(sure & (ids == 0)):
-            ids[index] = number = next(self.numbers)
-            self.tracks.append(_Track(number, boxes.xyxy[index], boxes.labels[index], frame))
-        return ids[sure].tolist()
+            ids[index] = number = next(self._numbers)
+            box = boxes.xyxy[index]
+            self._tracks.append(_Track(number, box, boxes.labels[index], frame, self._flow_at(box)))
+        capped = prediction.capped and bool(sure.all())
+        return replace(prediction, boxes=boxes[sure], tracks=ids[sure].tolist(), capped=capped)
 
-    def _match(self, boxes: Boxes, free: np.ndarray, margin: float, frame: int, ids: np.ndarray) -> None:
-        tracks = [track for track in self.tracks if track.missed]
+    def _flow_at(self, box: Floats) -> Floats:
+        """A first guess at a new object's velocity: that of the nearest one which has come through its place."""
+        flow: Floats = np.zeros(2)
+        nearest = np.inf
+        for track in self._tracks:
+            if track.sightings > 2 and (speed := np.hypot(*track.velocity)):
+                x, y = (track.box - box).reshape(2, 2).mean(0)
+                across, down = track.velocity / speed
+                ahead, aside = x * across + y * down, abs(x * down - y * across)
+                if 0 < ahead < nearest and aside < (box[2:] - box[:2]).max():
+                    flow, nearest = track.velocity, ahead
+        return flow
+
+    def _match(self, boxes: Boxes, free: np.ndarray, affinity: Affinity, ids: np.ndarray) -> None:
+        tracks = [track for track in self._tracks if track.missed]
         if not (tracks and len(free)):
             return
-        expected = np.array([track.expected(frame) for track in tracks])
-        alike = np.array([track.label for track in tracks])[:, None] == boxes.labels[free]
-        overlap = box_iou(_grown(expected, margin), _grown(boxes.xyxy[free], margin)) * np.where(
-            alike, 1, OTHER_CLASS
-        )
-        for row, column in sorted(
-            np.argwhere(overlap > LEAST_OVERLAP).tolist(), key=lambda at: -overlap[*at]
-        ):
+        scores = affinity(tracks, boxes[free], self._frame)
+        for row, column in sorted(np.argwhere(scores).tolist(), key=lambda at: -scores[*at]):
             track, index = tracks[row], free[column]
             if track.missed and not ids[index]:
-                track.see(boxes.xyxy[index], boxes.labels[index], frame)
+                track.see(boxes.xyxy[index], boxes.labels[index], self._frame)
                 ids[index] = track.number
 
 
 def tracked(predictions: Iterable[Prediction], conf: float) -> Iterator[Prediction]:
     """`predictions` go down to WEAK * `conf`. Images in a row count as one video, and no id is used twice."""
     numbers = count(1)
-    tracker, video, before = Tracker(numbers), None, -1
+    tracker, video, before = Tracker(conf, numbers), None, -1
     for position, prediction in enumerate(predictions):
         name, frame = (None, position) if prediction.frame is None else (prediction.image, prediction.frame)
         if name != video or frame <= before:
-            tracker = Tracker(numbers)
-        video, before, sure = name, frame, prediction.boxes.scores > conf
-        ids = tracker.update(prediction.boxes, sure, frame)
-        yield replace(
-            prediction,
-            boxes=prediction.boxes[sure],
-            tracks=ids,
-            capped=prediction.capped and bool(sure.all()),
-        )
+            tracker = Tracker(conf, numbers)
+        video, before = name, frame
+        yield tracker.update(prediction)

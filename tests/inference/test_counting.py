@@ -1,0 +1,97 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from growdet.errors import GrowdetError
+from growdet.inference.counting import Line, Zone, counted
+from growdet.inference.prediction import Prediction
+from growdet.inference.tracking import tracked
+from growdet.structures import Boxes
+
+CLASSES, WIDTH, POST = ["nut", "bolt"], 640, (280, 370)
+
+
+def frame(boxes, **fields):
+    return Prediction(
+        "a.mp4", WIDTH, 300, boxes, CLASSES, picture=lambda: Image.new("RGB", (WIDTH, 300)), **fields
+    )
+
+
+def belt(seed, speed):
+    """100 objects pass behind a post, in three lanes, of which the last runs backwards.
+
+    Boxes jitter, and some are missed, doubtful or misnamed. Returns the frames, and each object's class and lane.
+    """
+    rng = np.random.default_rng(seed)
+    labels, lanes, sides = rng.integers(2, size=100), np.arange(100) % 3, rng.uniform(28, 44, 100)
+    starts = -50 - (np.arange(100) // 3 * 95 + rng.uniform(0, 35, 100))
+    frames = []
+    for number in range(int((WIDTH - starts.min()) / speed) + 2):
+        left = starts + speed * number
+        left = np.where(lanes == 2, WIDTH - left - sides, left)
+        right = (left + sides).clip(0, WIDTH)
+        left = left.clip(0, WIDTH)
+        left, right = (
+            np.where((left > POST[0]) & (left < POST[1]), POST[1], left),
+            np.where((right > POST[0]) & (right < POST[1]), POST[0], right),
+        )
+        shown = (right - left > 0.3 * sides) & (rng.random(100) > 0.03)
+        xyxy = np.stack([left, 30 + 80 * lanes, right, 30 + 80 * lanes + sides], 1) + rng.normal(
+            0, 0.7, (100, 4)
+        )
+        names, scores = labels ^ (rng.random(100) < 0.02), np.where(rng.random(100) < 0.05, 0.3, 0.9)
+        frames.append(frame(Boxes.of(xyxy, names, scores)[shown], frame=number))
+    return frames, labels, lanes
+
+
+@pytest.mark.parametrize(("seed", "speed"), [(0, 6), (1, 12), (2, 20)])
+def test_a_belt_with_a_post_before_it_is_counted_exactly(seed, speed):
+    frames, labels, lanes = belt(seed, speed)
+    *_, last = counted(tracked(frames, 0.5), Line(320, 0, 320, 300))
+    names = np.array(CLASSES)[labels]
+    assert last.to_dict()["counts"] == {
+        "objects": Counter(names),
+        "forward": Counter(names[lanes < 2]),
+        "backward": Counter(names[lanes == 2]),
+    }
+
+
+def crossings(line, *centres):
+    frames = [frame(Boxes.of([x - 10, y - 10, x + 10, y + 10]), tracks=[1]) for x, y in centres]
+    *_, last = counted(frames, line)
+    return last.counts.forward["nut"], last.counts.backward["nut"]
+
+
+@pytest.mark.parametrize(
+    ("centres", "expected"),
+    [
+        ([(80, 50), (120, 50), (80, 50), (120, 50)], (2, 1)),
+        ([(80, 50), (102, 50), (98, 50), (102, 50), (98, 50), (120, 50)], (1, 0)),  # it rests on the line
+        ([(80, 50), (100, 50), (120, 50)], (1, 0)),
+        ([(80, 50), (80, 150), (120, 150), (120, 50)], (0, 0)),  # around its end
+    ],
+)
+def test_crossings(centres, expected):
+    assert crossings(Line(100, 0, 100, 100), *centres) == expected
+    assert crossings(Line(100, 100, 100, 0), *centres) == expected[::-1]
+
+
+def test_a_zone_of_any_shape_needs_no_tracks_and_is_drawn():
+    corner = Zone(0, 0, 200, 0, 200, 100, 100, 100, 100, 200, 0, 200)
+    centres = np.array([(50, 50), (150, 50), (50, 150), (150, 150), (250, 50), (50, 100)])
+    boxes = Boxes.of(np.hstack([centres - 5, centres + 5]), [0, 1, 1, 0, 0, 1])
+    some, none = counted([frame(boxes), frame(Boxes.of())], zone=corner)
+    assert some.counts.to_dict() == {"inside": {"nut": 1, "bolt": 3}}
+    assert none.counts.inside == {"nut": 0, "bolt": 0}
+    assert none.draw().getpixel((150, 100)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize(
+    ("shape", "numbers"),
+    [(Line, (1, 2, 3)), (Line, (1, 2, 1, 2)), (Line, (0, 0, 1, np.nan)), (Zone, (0, 0, 5, 5))],
+)
+def test_a_shape_that_is_none_is_refused(shape, numbers):
+    with pytest.raises(GrowdetError, match="must be X1,Y1"):
+        shape(*numbers)
