@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from growdet.api.learning import learn as learn
     from growdet.api.model import Model as Model
     from growdet.api.model import load as load
+    from growdet.api.predicting import Tracker as Tracker
     from growdet.api.predicting import predict as predict
     from growdet.api.scoring import evaluate as evaluate
     from growdet.api.training import train as train
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "GrowdetError": "errors",
     "Model": "api.model",
+    "Tracker": "api.predicting",
     "Watcher": "progress",
     "cache": "api.caching",
     "check": "api.data",

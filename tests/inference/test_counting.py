@@ -1,13 +1,16 @@
+import csv
 from collections import Counter
 
 import numpy as np
 import pytest
 from PIL import Image
+from video_files import video
 
+import growdet
 from growdet.errors import GrowdetError
-from growdet.inference.counting import Line, Zone, counted
+from growdet.inference.counting import Counting, Line, Zone
 from growdet.inference.prediction import Prediction
-from growdet.inference.tracking import tracked
+from growdet.inference.tracking import Tracker
 from growdet.structures import Boxes
 
 CLASSES, WIDTH, POST = ["nut", "bolt"], 640, (280, 370)
@@ -49,10 +52,11 @@ def belt(seed, speed):
 @pytest.mark.parametrize(("seed", "speed"), [(0, 6), (1, 12), (2, 20)])
 def test_a_belt_with_a_post_before_it_is_counted_exactly(seed, speed):
     frames, labels, lanes = belt(seed, speed)
-    *_, last = counted(tracked(frames, 0.5), Line(320, 0, 320, 300))
+    tracker = Tracker()
+    *_, last = (tracker.update(each, 0.5, Line((320, 0, 320, 300))) for each in frames)
     names = np.array(CLASSES)[labels]
     assert last.to_dict()["counts"] == {
-        "objects": Counter(names),
+        "distinct": Counter(names),
         "forward": Counter(names[lanes < 2]),
         "backward": Counter(names[lanes == 2]),
     }
@@ -60,7 +64,8 @@ def test_a_belt_with_a_post_before_it_is_counted_exactly(seed, speed):
 
 def crossings(line, *centres):
     frames = [frame(Boxes.of([x - 10, y - 10, x + 10, y + 10]), tracks=[1]) for x, y in centres]
-    *_, last = counted(frames, line)
+    counting = Counting()
+    *_, last = (counting.update(each, Line(line)) for each in frames)
     return last.counts.forward["nut"], last.counts.backward["nut"]
 
 
@@ -74,15 +79,16 @@ def crossings(line, *centres):
     ],
 )
 def test_crossings(centres, expected):
-    assert crossings(Line(100, 0, 100, 100), *centres) == expected
-    assert crossings(Line(100, 100, 100, 0), *centres) == expected[::-1]
+    assert crossings((100, 0, 100, 100), *centres) == expected
+    assert crossings((100, 100, 100, 0), *centres) == expected[::-1]
 
 
 def test_a_zone_of_any_shape_needs_no_tracks_and_is_drawn():
-    corner = Zone(0, 0, 200, 0, 200, 100, 100, 100, 100, 200, 0, 200)
+    corner = Zone([(0, 0), (200, 0), (200, 100), (100, 100), (100, 200), (0, 200)])
     centres = np.array([(50, 50), (150, 50), (50, 150), (150, 150), (250, 50), (50, 100)])
     boxes = Boxes.of(np.hstack([centres - 5, centres + 5]), [0, 1, 1, 0, 0, 1])
-    some, none = counted([frame(boxes), frame(Boxes.of())], zone=corner)
+    some, none = (Counting().update(frame(each), zone=corner) for each in (boxes, Boxes.of()))
+    assert Counting().update(frame(boxes), zone=Zone((200, 80, 0, 0))).counts.inside == {"nut": 1, "bolt": 1}
     assert some.counts.to_dict() == {"inside": {"nut": 1, "bolt": 3}}
     assert none.counts.inside == {"nut": 0, "bolt": 0}
     assert none.draw().getpixel((150, 100)) == (255, 255, 255)
@@ -90,8 +96,57 @@ def test_a_zone_of_any_shape_needs_no_tracks_and_is_drawn():
 
 @pytest.mark.parametrize(
     ("shape", "numbers"),
-    [(Line, (1, 2, 3)), (Line, (1, 2, 1, 2)), (Line, (0, 0, 1, np.nan)), (Zone, (0, 0, 5, 5))],
+    [
+        (Line, (1, 2, 3)),
+        (Line, (1, 2, 1, 2)),
+        (Line, (0, 0, 1, np.nan)),
+        (Line, "across"),
+        (Zone, (0, 0, 5, 5, 9, 9)),
+        (Zone, ()),
+    ],
 )
 def test_a_shape_that_is_none_is_refused(shape, numbers):
     with pytest.raises(GrowdetError, match="must be X1,Y1"):
-        shape(*numbers)
+        shape(numbers)
+
+
+def test_each_video_is_counted_apart_and_a_moved_line_is_not_crossed():
+    tracker, box = Tracker(), Boxes.of([90, 40, 110, 60])
+    for number, x in [(0, 50), (1, 150), (0, 50)]:
+        result = tracker.update(frame(box, frame=number), line=Line((x, 0, x, 100)))
+        assert str(result.counts) == "distinct: 1 nut; forward: none; backward: none"
+    assert result.tracks == [2]
+
+
+@pytest.fixture(scope="module")
+def passing(scene):
+    """Frames in which a scene slides to the right."""
+    pixels = np.asarray(scene(3, kinds=["nut", "key"]))
+    return [np.roll(pixels, 6 * number, 1) for number in range(8)]
+
+
+def test_frames_given_one_by_one_are_tracked_as_their_list_is(trained, passing):
+    model, tracker = growdet.load(trained), growdet.Tracker()
+    expected = [each.to_dict() for each in model.predict(passing, line=(112, 0, 112, 168))]
+    assert expected[-1]["detections"]
+    for pixels, result in zip(passing, expected, strict=True):
+        for track in True, tracker:
+            found = model.predict(pixels, track=track, line=[(112, 0), (112, 168)]).to_dict()
+            assert found["counts"] == result["counts"]
+            assert [each["track"] for each in found["detections"]] == [
+                each["track"] for each in result["detections"]
+            ]
+    assert min(model.predict(passing[0][::-1, ::-1], track=tracker).tracks) > 1
+
+
+def test_counts_reach_the_csv_and_the_terminal(trained, passing, tmp_path, cli):
+    clip, shapes = video(tmp_path / "a.mp4", passing), {"line": (112, 0, 112, 168), "zone": (0, 0, 112, 168)}
+    *_, last = growdet.predict(trained, clip, **shapes)
+    flags = "--line", "112,0,112,168", "--zone", "0,0,112,168"
+    code, out, err = cli("predict", trained, clip, *flags, "--format", "csv")
+    *_, row = csv.DictReader(out.splitlines())
+    assert code == 0 and f"Counted in {clip}. distinct: " in " ".join(err.split())
+    assert len(row) == 3 + 5 * 2 and sum(last.counts.distinct.values())
+    for kind, counts in last.counts.to_dict().items():
+        assert {name: int(row[f"{kind}:{name}"]) for name in counts} == counts
+    assert cli("predict", trained, clip, "--line", "1,2,x")[0] == 2

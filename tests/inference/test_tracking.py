@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from growdet.inference.prediction import Prediction
-from growdet.inference.tracking import Tracker, tracked
+from growdet.inference.tracking import Tracker
 from growdet.structures import Boxes
 
 
@@ -16,7 +16,8 @@ def ids(*frames, videos=None):
         boxes = Boxes.of(np.stack([x, y, x + 20, y + 20], 1), labels, scores)
         name = videos[number] if videos else "a.mp4"
         predictions.append(Prediction(name, 999, 999, boxes, ["a", "b"], frame=number, picture=None))
-    return [each.tracks for each in tracked(predictions, 0.5)]
+    tracker = Tracker()
+    return [tracker.update(each, 0.5).tracks for each in predictions]
 
 
 def test_objects_that_cross_keep_their_ids():

@@ -1,17 +1,19 @@
 """A model, as Python programs hold it. Its methods are the verbs, which load PyTorch only if they need it."""
 
 import pickle
+import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PIL import Image
 
 import growdet
 from growdet.api import ancestry
-from growdet.data.images import IMAGE_SUFFIXES
+from growdet.data.images import IMAGE_SUFFIXES, is_sequence
 from growdet.files import PathLike, refuse_existing
 from growdet.inference import engines
 from growdet.inference.first_use import FIRST_USE, made_once
@@ -25,6 +27,14 @@ if TYPE_CHECKING:
     from growdet.inference.prediction import Prediction
     from growdet.models.detector import Detector
     from growdet.models.device import Device
+
+
+class _Trackers(threading.local):
+    def __init__(self) -> None:
+        self.by_model: WeakKeyDictionary[Model, growdet.Tracker] = WeakKeyDictionary()
+
+
+_TRACKERS = _Trackers()
 
 
 class Model:
@@ -139,9 +149,16 @@ class Model:
     @overload
     def predict(self, source: PathLike | np.ndarray | Sequence[Any] | int, **options: Any) -> Any: ...
     def predict(self, source: Any, **options: Any) -> Prediction | Predictions:
-        """One image gives its Prediction. Anything else gives an iterator of them, which can `save` them."""
-        predictions = growdet.predict(self, source, **options)
-        return next(predictions) if _is_one_image(source) else predictions
+        """One image gives its Prediction. Anything else gives an iterator of them, which can `save` them.
+
+        Single images that one thread tracks, call after call, are one video. Give each of several cameras a Tracker.
+        """
+        if not _is_one_image(source):
+            return growdet.predict(self, source, **options)
+        track = options.get("track") or options.get("line") is not None
+        if track and not isinstance(track, growdet.Tracker):
+            options["track"] = _TRACKERS.by_model.setdefault(self, growdet.Tracker())
+        return next(growdet.predict(self, source, **options))
 
     def export(self, out: PathLike, **options: Any) -> Path:
         return growdet.export(self, out=out, **options)
@@ -167,7 +184,8 @@ ModelLike = Model | PathLike
 
 def _is_one_image(source: object) -> bool:
     if isinstance(source, str | Path):
-        return Path(source).suffix.lower() in IMAGE_SUFFIXES and Path(source).is_file()
+        path = Path(source)
+        return path.suffix.lower() in IMAGE_SUFFIXES and path.is_file() and not is_sequence(path)
     return isinstance(source, Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from growdet.api.model import ModelLike, load
 from growdet.api.results import Predictions as Predictions
@@ -21,8 +22,10 @@ from growdet.data.sources import Pictures, find_media
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike
 from growdet.inference import predictor, tracking
+from growdet.inference.counting import Counting, Line, Zone
 from growdet.inference.overlap import overlapped
 from growdet.inference.prediction import Prediction
+from growdet.inference.tracking import Tracker as Tracker
 from growdet.models.card import MAX_DETECTIONS
 from growdet.progress import SILENT, Follower, Watcher
 from growdet.structures import Boxes
@@ -50,7 +53,9 @@ def predict(
     max_detections: int = MAX_DETECTIONS,
     tile: bool = False,
     tile_size: int | None = None,
-    track: bool = False,
+    track: bool | Tracker = False,
+    line: ArrayLike | None = None,
+    zone: ArrayLike | None = None,
     stride: int = 1,
     max_frames: int | None = None,
     reconnect: float = 30.0,
@@ -64,9 +69,12 @@ def predict(
     """A Prediction for each image or frame, in order. An unreadable one is named and skipped.
 
     In a list or a generator it keeps its place, as a result with no boxes and an `error`.
+    `track` gives ids and `counts`, and a Tracker carries them on from call to call. `line` implies it.
     With `distributed`, torchrun's processes must all make this call. They share the work, and each gets all results.
     """
     _check_numbers(conf, reconnect, max_detections=max_detections, stride=stride, max_frames=max_frames)
+    crossed, area = None if line is None else Line(line), None if zone is None else Zone(zone)
+    tracker = track if isinstance(track, Tracker) else Tracker() if track or crossed else None
     group = None
     if distributed and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         from growdet.api import sharing
@@ -86,7 +94,7 @@ def predict(
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
     find = partial(
-        predictor.attempt, runner, rule, threshold * (tracking.WEAK if track else 1), max_detections
+        predictor.attempt, runner, rule, threshold * (tracking.WEAK if tracker else 1), max_detections
     )
 
     pending: deque[str] = deque()  # the names of the images that have been handed out
@@ -114,7 +122,11 @@ def predict(
     paired = any(isinstance(source, list | tuple | Iterator) for source in sources)
     stream = _readable(outcomes(), pictures.single, paired, watcher)
     stream = _of_classes(stream, [*map(loaded.classes.index, classes)]) if classes else stream
-    stream = _naming_the_cap(tracking.tracked(stream, threshold) if track else stream, watcher)
+    if tracker:
+        stream = _counted(stream, partial(tracker.update, conf=threshold, line=crossed, zone=area))
+    elif area:
+        stream = _counted(stream, partial(Counting().update, zone=area))
+    stream = _naming_the_cap(stream, watcher)
     inputs = Inputs(models=[loaded.path], sources=list(_named(sources)))
     return Predictions(stream, pictures, inputs, watcher, not group or group.is_rank_zero, agree)
 
@@ -154,6 +166,13 @@ def _readable(
 def _of_classes(predictions: Iterable[Prediction], labels: Sequence[int]) -> Iterator[Prediction]:
     for each in predictions:
         yield replace(each, boxes=each.boxes[np.isin(each.boxes.labels, labels)])
+
+
+def _counted(
+    predictions: Iterable[Prediction], count: Callable[[Prediction], Prediction]
+) -> Iterator[Prediction]:
+    for each in predictions:
+        yield each if isinstance(each, Unreadable) else count(each)
 
 
 def _naming_the_cap(predictions: Iterable[Prediction], watcher: Watcher) -> Iterator[Prediction]:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, floor
 from pathlib import Path
@@ -19,6 +19,7 @@ from growdet.data.recognising_output import prediction_files
 from growdet.data.sources import Pictures, is_video
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike
+from growdet.inference.counting import Counts
 from growdet.inference.pictures import PICTURE_SUFFIXES, THREADS, names_a_file, write_pictures
 from growdet.inference.prediction import Prediction
 from growdet.progress import Progress, Watcher
@@ -54,9 +55,14 @@ class Predictions(Iterator[Prediction]):
     _watcher: Watcher
     leads: bool = True  # under torchrun, whether this is the process that writes
     _agree: Callable[[Callable[[], Any]], Any] = alone
+    totals: dict[str, Counts] = field(default_factory=dict)  # of tracks so far, by video or as "images"
 
     def __next__(self) -> Prediction:
-        return next(self._stream)
+        prediction = next(self._stream)
+        if prediction.counts and prediction.tracks is not None:
+            video = "images" if prediction.frame is None else prediction.image
+            self.totals[video] = replace(prediction.counts, inside=None, zone=None)
+        return prediction
 
     def __repr__(self) -> str:
         return "<growdet predictions: iterate over them, or save them>"

@@ -8,6 +8,13 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _coordinates(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not numbers with commas between them") from None
+
+
 def _switch(help: str) -> dict[str, Any]:
     return {"action": "store_true", "help": help}
 
@@ -79,7 +86,17 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--engine": {"choices": ["openvino", "onnxruntime", "torch"], "help": "default: the fastest installed"},
     "--tile": _switch("look for small objects in overlapping tiles of large images"),
     "--tile-size": _number(int, "PX", "side of a tile (default: the model's input size)"),
-    "--track": _switch("give each object an id that lasts from frame to frame"),
+    "--track": _switch("give each object an id that lasts from frame to frame, and count the distinct ones"),
+    "--line": {
+        "type": _coordinates,
+        "metavar": "X1,Y1,X2,Y2",
+        "help": "track objects, and count their crossings of this line",
+    },
+    "--zone": {
+        "type": _coordinates,
+        "metavar": "X1,Y1,X2,Y2,...",
+        "help": "count the objects in this polygon or rectangle",
+    },
     "--stride": _number(int, "N", "use every Nth frame of a video"),
     "--max-frames": _number(int, "N", "stop after N images or frames"),
     "--reconnect": _number(float, "S", "seconds to keep trying a lost stream (default: 30)"),
@@ -92,7 +109,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 DATA = ["--split", "--classes", "--images", "--stored-frame"]
 DEVICE = ["--device", "--precision"]
 INFERENCE = ["--tile", "--tile-size", "--nearest-mean", "--engine", *DEVICE]
-VIDEO = ["--track", "--stride", "--max-frames", "--reconnect"]
+VIDEO = ["--track", "--line", "--zone", "--stride", "--max-frames", "--reconnect"]
 OUT = ["--out!", "--overwrite"]  # ! marks a flag that must be given
 LENGTH = ["--minutes", "--epochs", "--imgsz", "--batch"]
 RUN = [

@@ -15,6 +15,7 @@ from growdet.cli.terminal import Terminal, show, show_table
 
 if TYPE_CHECKING:
     from growdet.evaluation.metrics import Metrics
+    from growdet.inference.prediction import Prediction
 
 OWN_SCORES = {"accuracy": "Accuracy", "pck": "Points within a tenth of their object (PCK)"}
 
@@ -127,18 +128,29 @@ def run_predict(
     **options: Any,
 ) -> None:
     predictions = growdet.predict(model, *sources, distributed=True, watcher=terminal, **options)
-    if out or format or annotations:
-        with _stoppable():
-            count = predictions.save(out, format, overwrite, annotations)
-        if predictions.leads:
-            terminal.say(f"Wrote the results of {count} images to {out or 'standard output'}")
-        return
-    for result in predictions:
-        counts = Counter(found.name for found in result).most_common()
-        if predictions.leads:
-            show(f"{result.name}: " + (", ".join(f"{count} {name}" for name, count in counts) or "nothing"))
+    try:
+        if out or format or annotations:
+            with _stoppable():
+                count = predictions.save(out, format, overwrite, annotations)
+            ending = f"Wrote the results of {count} images to {out or 'standard output'}"
+        else:
+            for result in predictions:
+                if predictions.leads:
+                    show(_found_in(result))
+            ending = "To keep the boxes, add --out FOLDER for pictures or --out FILE.jsonl for numbers."
+    finally:  # a stream ends with Ctrl-C
+        for video, counts in predictions.totals.items() if predictions.leads else ():
+            terminal.say(f"Counted in {video}. {counts}")
     if predictions.leads:
-        terminal.say("To keep the boxes, add --out FOLDER for pictures or --out FILE.jsonl for numbers.")
+        terminal.say(ending)
+
+
+def _found_in(result: Prediction) -> str:
+    counts = Counter(found.name for found in result).most_common()
+    text = ", ".join(f"{count} {name}" for name, count in counts) or "nothing"
+    if result.counts and result.counts.inside is not None:
+        text += f" ({sum(result.counts.inside.values())} in the zone)"
+    return f"{result.name}: {text}"
 
 
 def run_export(terminal: Terminal, **options: Any) -> None:

@@ -74,6 +74,11 @@ def draw_region(canvas: Image.Image, points: np.ndarray, text: str) -> None:
     _draw_tag(canvas, text, corners[0] * 2, "white", np.empty((0, 4)))
 
 
+def draw_note(canvas: Image.Image, text: str) -> None:
+    """Write in the lower left corner of `canvas`."""
+    _draw_tag(canvas, text, [0, canvas.height] * 2, "white", np.empty((0, 4)))
+
+
 def _pen_sizes(canvas: Image.Image) -> tuple[int, int]:
     """The width of a line and the size of the font."""
     scale = (canvas.width * canvas.height) ** 0.5

@@ -89,18 +89,27 @@ class _Stream:
 
 
 class _CountStream(_Stream):
-    """CSV: a row for each image, and a column for each class. If it starts with a video, also for time."""
+    """CSV: a row for each image, and a column for each class. If it starts with a video, also for time.
+
+    The counts of tracks, a line and a zone follow, in columns such as `forward:nut`.
+    """
 
     timed = False
 
     def text(self, result: Result) -> str:
         writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
+        kinds = result.to_dict().get("counts", {})
+        counts = {f"{kind}:{name}": count for kind in kinds for name, count in kinds[kind].items()}
         if not self.count:
             self.timed = result.frame is not None
-            writer.writerow(["image", *["frame", "seconds"] * self.timed, *map(_cell, result.classes)])
+            writer.writerow(
+                ["image", *["frame", "seconds"] * self.timed, *map(_cell, [*result.classes, *counts])]
+            )
         seconds = None if result.seconds is None else round(result.seconds, 3)
         place = [_cell(result.image), result.frame, seconds] if self.timed else [_cell(result.name)]
-        writer.writerow([*place, *np.bincount(result.boxes.labels, minlength=len(result.classes))])
+        writer.writerow(
+            [*place, *np.bincount(result.boxes.labels, minlength=len(result.classes)), *counts.values()]
+        )
         return buffer.getvalue()
 
 

@@ -1,30 +1,33 @@
 """Counting tracked objects: how many there were, which crossed a line, and which are in a zone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
-from growdet.data.drawing import draw_region
+from growdet.data.drawing import draw_note, draw_region
 from growdet.errors import GrowdetError
 from growdet.structures import Floats
 
 if TYPE_CHECKING:
     from growdet.inference.prediction import Prediction
 
-CLEAR_OF_LINE = (
-    0.25  # share of an object's size by which its centre must pass a line, so that jitter is no crossing
-)
+CLEAR_OF_LINE = 0.25  # share of its size by which an object's centre must pass, so that jitter is no crossing
 FORGOTTEN_AFTER = 1000  # predictions, far more than a tracker waits
 
 
-def _points(numbers: Sequence[float], flag: str, form: str, fits: bool) -> Floats:
-    if not (fits and np.isfinite(numbers).all()):
-        raise GrowdetError(f"{flag} must be {form}, in pixels")
-    return np.array(numbers, float).reshape(-1, 2)
+def _points(numbers: ArrayLike, fault: str) -> Floats:
+    """From X, Y, X, Y and so on, or from pairs."""
+    try:
+        points = np.array(numbers, float).reshape(-1, 2)
+    except (TypeError, ValueError) as error:
+        raise GrowdetError(fault) from error
+    if not (np.abs(points) < 1e9).all():
+        raise GrowdetError(fault)
+    return points
 
 
 def _cross(first: Floats, second: Floats) -> Floats:
@@ -34,10 +37,11 @@ def _cross(first: Floats, second: Floats) -> Floats:
 class Line:
     """X1, Y1, X2, Y2. Forward is to the right over a line drawn downwards, and up over one drawn rightwards."""
 
-    def __init__(self, *numbers: float) -> None:
-        self.points = _points(
-            numbers, "--line", "X1,Y1,X2,Y2 of two points", len(numbers) == 4 and numbers[:2] != numbers[2:]
-        )
+    def __init__(self, numbers: ArrayLike) -> None:
+        fault = "--line must be X1,Y1,X2,Y2: two different points, in pixels"
+        self.points = _points(numbers, fault)
+        if len(self.points) != 2 or not np.ptp(self.points, axis=0).any():
+            raise GrowdetError(fault)
         self._along = self.points[1] - self.points[0]
 
     def offset(self, point: Floats) -> float:
@@ -50,11 +54,15 @@ class Line:
 
 
 class Zone:
-    """A polygon. An object is in it if its centre is."""
+    """A polygon. An object is in it if its centre is. Two points are the corners of a rectangle."""
 
-    def __init__(self, *numbers: float) -> None:
-        fits = len(numbers) >= 6 and len(numbers) % 2 == 0
-        self.points = _points(numbers, "--zone", "X1,Y1,X2,Y2,... of three corners or more", fits)
+    def __init__(self, numbers: ArrayLike) -> None:
+        fault = "--zone must be X1,Y1,X2,Y2,...: the corners of a polygon, or two of a rectangle, in pixels"
+        self.points = _points(numbers, fault)
+        if len(self.points) == 2:
+            self.points = self.points[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]]
+        if not _cross(self.points[1:-1] - self.points[:1], self.points[2:] - self.points[:1]).any():
+            raise GrowdetError(fault)
 
     def holds(self, centres: Floats) -> np.ndarray:
         """By the parity of the sides that a ray to the right meets."""
@@ -68,7 +76,7 @@ class Zone:
 class Counts:
     """By class name. What was not asked for is None."""
 
-    objects: dict[str, int] | None  # distinct ones so far, if they are tracked
+    distinct: dict[str, int] | None  # objects so far, if they are tracked
     forward: dict[str, int] | None  # crossings of the line so far
     backward: dict[str, int] | None
     inside: dict[str, int] | None  # in the zone now
@@ -76,17 +84,20 @@ class Counts:
     zone: Zone | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, dict[str, int]]:
-        kinds = {
-            "objects": self.objects,
-            "forward": self.forward,
-            "backward": self.backward,
-            "inside": self.inside,
-        }
-        return {kind: counts for kind, counts in kinds.items() if counts is not None}
+        kinds = "distinct", "forward", "backward", "inside"
+        return {kind: counts for kind in kinds if (counts := getattr(self, kind)) is not None}
+
+    def __str__(self) -> str:
+        def listed(counts: dict[str, int]) -> str:
+            return ", ".join(f"{count} {name}" for name, count in counts.items() if count) or "none"
+
+        return "; ".join(f"{kind}: {listed(counts)}" for kind, counts in self.to_dict().items())
 
     def draw(self, canvas: Image.Image) -> None:
-        """The line and the zone, each with its total."""
+        """The line and the zone, each with its total, and the distinct objects in a corner."""
         totals = {kind: sum(counts.values()) for kind, counts in self.to_dict().items()}
+        if self.distinct is not None:
+            draw_note(canvas, f"distinct {totals['distinct']}")
         if self.zone:
             draw_region(canvas, self.zone.points, f"inside {totals['inside']}")
         if self.line:
@@ -109,16 +120,20 @@ class _Object:
 class Counting:
     """Takes predictions in order. An object counts under the class that it was given most, even in hindsight."""
 
-    def __init__(self, line: Line | None = None, zone: Zone | None = None) -> None:
-        self.line, self.zone = line, zone
+    def __init__(self) -> None:
+        self.line: Line | None = None
         self._objects: dict[int, _Object] = {}
         self._totals: dict[str, Counter[str]] = defaultdict(Counter)
         self._number = 0
 
-    def update(self, prediction: Prediction) -> Prediction:
+    def update(
+        self, prediction: Prediction, line: Line | None = None, zone: Zone | None = None
+    ) -> Prediction:
         """The prediction, with the `counts` up to and including it."""
-        if self.line and prediction.tracks is None:
-            raise GrowdetError("--line counts tracked objects: pass --track too")
+        if line and not (self.line and np.array_equal(line.points, self.line.points)):
+            for each in self._objects.values():  # a line that moves is not crossed
+                each.side = None
+        self.line = line
         self._number += 1
         names = []
         for found, size in zip(prediction, prediction.boxes.sizes, strict=True):
@@ -130,20 +145,18 @@ class Counting:
         if self._number % FORGOTTEN_AFTER == 0:
             oldest = self._number - FORGOTTEN_AFTER
             self._objects = {track: each for track, each in self._objects.items() if each.seen > oldest}
-        inside = Counter(
-            np.array(names, object)[self.zone.holds(prediction.boxes.centres)] if self.zone else ()
-        )
+        inside = Counter(np.array(names, object)[zone.holds(prediction.boxes.centres)] if zone else ())
 
         def by_class(counts: Counter[str], asked: object) -> dict[str, int] | None:
             return {name: counts[name] for name in prediction.classes} if asked else None
 
         counts = Counts(
-            by_class(self._totals["objects"], prediction.tracks is not None),
+            by_class(self._totals["distinct"], prediction.tracks is not None),
             by_class(self._totals["forward"], self.line),
             by_class(self._totals["backward"], self.line),
-            by_class(inside, self.zone),
-            self.line,
-            self.zone,
+            by_class(inside, zone),
+            line,
+            zone,
         )
         return replace(prediction, counts=counts)
 
@@ -151,7 +164,7 @@ class Counting:
         """Returns the object's class."""
         if (followed := self._objects.get(track)) is None:
             followed = self._objects[track] = _Object(name, centre)
-            self._add(followed, "objects")
+            self._add(followed, "distinct")
         followed.votes[name] += score
         if followed.votes[name] > followed.votes[followed.name]:
             for kind, count in followed.tally.items():
@@ -171,10 +184,3 @@ class Counting:
     def _add(self, followed: _Object, kind: str) -> None:
         followed.tally[kind] += 1
         self._totals[kind][followed.name] += 1
-
-
-def counted(
-    predictions: Iterable[Prediction], line: Line | None = None, zone: Zone | None = None
-) -> Iterator[Prediction]:
-    """Each prediction with its `counts`, which run on from one video to the next."""
-    return map(Counting(line, zone).update, predictions)

@@ -5,12 +5,12 @@ BoT-SORT and C-BIoU follows an object of 40 px that moves 70 px a frame, and the
 that pass behind a post. ByteTrack with buffered IoU follows the first from its second frame, and gives 168.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 
 import numpy as np
 
+from growdet.inference.counting import Counting, Line, Zone
 from growdet.inference.prediction import Prediction
 from growdet.structures import Boxes, Floats, box_cover, box_iou
 
@@ -30,9 +30,7 @@ class _Track:
     label: int
     frame: int  # where it was last seen
     velocity: Floats  # pixels a frame
-    whole: Floats = field(
-        default_factory=lambda: np.zeros(2)
-    )  # its recent sides, from before it was partly hidden
+    whole: Floats = field(default_factory=lambda: np.zeros(2))  # its sides before it was partly hidden
     speed: float = 0.0  # pixels a frame, of its last step alone
     sightings: int = 1
     missed: int = 0
@@ -110,21 +108,36 @@ def _nearness(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
 
 
 class Tracker:
-    """Gives ids to the predictions of one video, in order.
+    """Follows and counts the objects of one camera, from call to call: `model.predict(frame, track=tracker)`.
 
-    A box with a score above `conf` is reported, and a weaker one only keeps its object's id alive.
+    Images in a row count as one video. Another video starts the counts again, and no id is used twice.
     """
 
-    def __init__(self, conf: float = 0.0, numbers: Iterator[int] | None = None) -> None:
-        self.conf, self._numbers = conf, numbers or count(1)
-        self._tracks: list[_Track] = []
-        self._frame = -1
+    def __init__(self) -> None:
+        self._last_id = 0
+        self._start(None)
 
-    def update(self, prediction: Prediction) -> Prediction:
-        """The next frame's prediction, with an id for each box."""
-        self._frame = frame = max(self._frame + 1, prediction.frame or 0)
+    def _start(self, video: str | None) -> None:
+        self._video, self._frame = video, -1
+        self._tracks: list[_Track] = []
+        self._counting = Counting()
+
+    def update(
+        self, prediction: Prediction, conf: float = 0.0, line: Line | None = None, zone: Zone | None = None
+    ) -> Prediction:
+        """The next frame's prediction, with an id for each box and the counts so far.
+
+        A box with a score above `conf` is reported, and a weaker one only keeps its object's id alive.
+        """
+        video = None if prediction.frame is None else prediction.image
+        if video != self._video or (prediction.frame is not None and prediction.frame <= self._frame):
+            self._start(video)
+        self._frame = self._frame + 1 if prediction.frame is None else prediction.frame
+        return self._counting.update(self._identified(prediction, conf), line, zone)
+
+    def _identified(self, prediction: Prediction, conf: float) -> Prediction:
         boxes, ids = prediction.boxes, np.zeros(len(prediction), int)
-        sure = boxes.scores > self.conf
+        sure = boxes.scores > conf
         for track in self._tracks:
             track.missed += 1
         rounds = (
@@ -138,9 +151,9 @@ class Tracker:
             self._match(boxes, np.flatnonzero(chosen & (ids == 0)), affinity, ids)
         self._tracks = [track for track in self._tracks if track.missed <= PATIENCE]
         for index in np.flatnonzero(sure & (ids == 0)):
-            ids[index] = number = next(self._numbers)
-            box = boxes.xyxy[index]
-            self._tracks.append(_Track(number, box, boxes.labels[index], frame, self._flow_at(box)))
+            ids[index] = self._last_id = self._last_id + 1
+            box, label = boxes.xyxy[index], boxes.labels[index]
+            self._tracks.append(_Track(self._last_id, box, label, self._frame, self._flow_at(box)))
         capped = prediction.capped and bool(sure.all())
         return replace(prediction, boxes=boxes[sure], tracks=ids[sure].tolist(), capped=capped)
 
@@ -167,15 +180,3 @@ class Tracker:
             if track.missed and not ids[index]:
                 track.see(boxes.xyxy[index], boxes.labels[index], self._frame)
                 ids[index] = track.number
-
-
-def tracked(predictions: Iterable[Prediction], conf: float) -> Iterator[Prediction]:
-    """`predictions` go down to WEAK * `conf`. Images in a row count as one video, and no id is used twice."""
-    numbers = count(1)
-    tracker, video, before = Tracker(conf, numbers), None, -1
-    for position, prediction in enumerate(predictions):
-        name, frame = (None, position) if prediction.frame is None else (prediction.image, prediction.frame)
-        if name != video or frame <= before:
-            tracker = Tracker(conf, numbers)
-        video, before = name, frame
-        yield tracker.update(prediction)
