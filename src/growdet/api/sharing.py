@@ -1,6 +1,7 @@
 """Prediction under torchrun. Results travel between the processes, so their machines need no folder to write in."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -13,7 +14,13 @@ from growdet.inference.predictor import origin_of
 from growdet.models.card import Card
 from growdet.training.process_group import ProcessGroup as ProcessGroup
 
-SENT = "width", "height", "boxes", "capped"
+LOCAL = "picture", "classes"  # of a result's fields, those that each process has for itself
+
+
+def _sent(prediction: Prediction) -> dict[str, Any]:
+    return {
+        each.name: getattr(prediction, each.name) for each in fields(prediction) if each.name not in LOCAL
+    }
 
 
 def shared(
@@ -33,15 +40,12 @@ def shared(
     for owner, image, outcome in overlapped(own, enumerate(images), threads, group.size):
         origin = origin_of(image, card.input.levels)
         place = origin["image"], origin.get("frame")
-        fields = (
-            {name: getattr(outcome, name) for name in SENT} if isinstance(outcome, Prediction) else outcome
-        )
-        message: list[Any] = [place, fields]
+        message: list[Any] = [place, _sent(outcome) if isinstance(outcome, Prediction) else outcome]
         dist.broadcast_object_list(message, owner, device=torch.device("cpu"))
         if message[0] != place:
             raise DataError(f"{origin['image']} is not the same on every machine: copy it to each")
         yield (
-            Prediction(classes=card.classes, **origin, **message[1])
+            Prediction(picture=origin["picture"], classes=card.classes, **message[1])
             if isinstance(message[1], dict)
             else message[1]
         )
