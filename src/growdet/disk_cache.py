@@ -31,8 +31,10 @@ SECTIONS = {
         24 * GB, "small copies of the photos that were trained on or enrolled, with their features"
     ),
     "proposals": Section(4 * GB, "the boxes that the labelling page found, with their embeddings"),
+    "sights": Section(4 * GB, "the same, as growdet 0.1.0 kept them"),
     "engines": Section(2 * GB, "compiled copies of models"),
     "ancestors": Section(GB, "where the run that a saved model came from lies"),
+    "unpacked": Section(200 * GB, "the photos and labels of each zip that was given as DATA"),
 }
 
 
