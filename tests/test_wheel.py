@@ -1,4 +1,4 @@
-"""The wheel holds the whole product, and works away from the checkout with none of the extras."""
+"""The wheel holds the whole product, and works away from the checkout with no extra but `train`."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 EXTRAS = "av", "fastapi", "nncf", "onnx", "onnxruntime", "openvino", "pi_heif", "supervision", "uvicorn"
 
 
-def test_the_core_install_runs_the_demo(tmp_path):
+def test_the_train_extra_alone_runs_the_demo(tmp_path):
     def python(*words, **options):
         return subprocess.run([sys.executable, *words], capture_output=True, text=True, **options)
 

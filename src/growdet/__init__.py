@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from growdet.errors import naming_train_extra
+
 if TYPE_CHECKING:
     from growdet.api.caching import cache as cache
     from growdet.api.data import check as check
@@ -49,4 +51,5 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'growdet' has no attribute '{name}'")
-    return getattr(import_module(f"growdet.{_HOMES[name]}"), name)
+    with naming_train_extra(name):
+        return getattr(import_module(f"growdet.{_HOMES[name]}"), name)

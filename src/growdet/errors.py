@@ -1,10 +1,13 @@
 """Faults that the user can mend. The CLI shows each as one line, with no traceback."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
 NO_BUILD_AFTER_3_14 = "onnxruntime", "pi_heif"  # pyproject.toml leaves them out there
+TRAIN_EXTRA = "huggingface_hub", "safetensors", "timm", "torch", "torchvision"
 
 
 class GrowdetError(Exception):
@@ -31,6 +34,12 @@ class Interrupted(GrowdetError):
     """Training was stopped on request. Its run folder holds a usable model, and can be resumed."""
 
 
+def _missing_extra(extra: str, purpose: str) -> GrowdetError:
+    return GrowdetError(
+        f"{purpose} needs the '{extra}' extra: run pip install \".[{extra}]\" in the growdet folder"
+    )
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:
@@ -40,6 +49,15 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             raise GrowdetError(
                 f"{purpose} needs {module}, which has no build for this Python: install growdet with Python 3.14"
             ) from error
-        raise GrowdetError(
-            f"{purpose} needs the '{extra}' extra: run pip install \".[{extra}]\" in the growdet folder"
-        ) from error
+        raise _missing_extra(extra, purpose) from error
+
+
+@contextmanager
+def naming_train_extra(purpose: str) -> Iterator[None]:
+    """Around code that imports PyTorch, however indirectly. The core install has none."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in TRAIN_EXTRA:
+            raise
+        raise _missing_extra("train", purpose) from error

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from growdet.cli import signals
 from growdet.cli.parser import build_parser
-from growdet.errors import GrowdetError, Interrupted
+from growdet.errors import GrowdetError, Interrupted, naming_train_extra
 
 INTERRUPTED = 130  # the shell's own code for Ctrl-C
-TRAINING_VERBS = "train", "learn", "demo", "ui"
+TRAINING_VERBS = "train", "learn", "distill", "demo", "ui"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,9 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     verb = options.pop("verb")
     if "minutes" in options:
         options["started"] = started
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a console that cannot show a class's name must not stop a verb
+    # A console that cannot show a class's name must not stop a verb.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Collecting among the libraries' long-lived objects, as they load, slows every command.
     gc.set_threshold(100_000)
@@ -36,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from growdet.cli import verbs
         from growdet.cli.terminal import Terminal
 
-        with signals.sigterm_as_ctrl_c(), Terminal() as terminal:
+        with signals.sigterm_as_ctrl_c(), naming_train_extra(verb), Terminal() as terminal:
             return getattr(verbs, f"run_{verb}")(terminal, **options) or 0
     except KeyboardInterrupt:
         return _fail("stopped", INTERRUPTED)
