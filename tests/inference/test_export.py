@@ -229,3 +229,28 @@ assert growdet.evaluate(onnx, data, engine="onnxruntime").ap > 0 and growdet.inf
     run_offline(
         code, tmp_path / "home", model.path, exports["grow"][1], openvino_export, photos / "0.png", parts
     )
+
+
+def test_without_pytorch_what_needs_it_names_the_extra(yolo, parts, photos, tmp_path, monkeypatch):
+    code = """
+import sys, pytest, growdet
+from growdet.cli import main
+from growdet.errors import TRAIN_EXTRA
+sys.modules.update(dict.fromkeys(TRAIN_EXTRA))
+model, data, photos = sys.argv[1:]
+for command in ["train", data, "--out", "a"], ["predict", model, photos], ["info", "yolov9-t"]:
+    assert main(command) == 1
+for call in lambda: growdet.train(data), lambda: growdet.load(model):
+    with pytest.raises(growdet.GrowdetError, match="'train' extra"):
+        call()
+assert main(["check", data]) == main(["convert", data, "--format", "coco", "--out", "b"]) == 0
+"""
+    monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
+    command = [sys.executable, "-c", code, yolo, parts, photos]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stderr.count('run pip install ".[train]"') == 3, done.stderr
+
+
+def test_an_onnx_export_is_checked_in_openvino_where_there_is_no_onnx_runtime(yolo, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert str(growdet.load(growdet.export(yolo, out=tmp_path / "a.onnx")).engine).startswith("OpenVINO")

@@ -1,7 +1,9 @@
 """The verb `export`."""
 
 import math
+import shutil
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -18,15 +20,17 @@ from growdet.data.synthetic import KINDS, draw_scene
 from growdet.data.views import InputRule
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike, atomic, refuse_existing
-from growdet.inference import parity, predictor
+from growdet.inference import parity, predictor, yolo_layout
+from growdet.inference.engines import engine_for_check
 from growdet.inference.exporting import write_export
 from growdet.inference.libraries import library
-from growdet.inference.stored import EXPORT_KEY, FORMAT_OF_SUFFIX
+from growdet.inference.stored import EXPORT_KEY, FORMAT_OF_SUFFIX, VERSION_OF_LAYOUT
+from growdet.models.card import Card
+from growdet.models.catalog import family_of
 from growdet.models.locating import EXPORT_FILES, MODEL_FILE
 from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures import Pixels
 
-ENGINE_OF_FORMAT = {"onnx": "onnxruntime", "openvino": "openvino"}
 CHECKED_SIZES = (1280, 720), (720, 1280), (641, 333)
 CALIBRATED, CHECKED = 96, 24  # inputs, for INT8
 
@@ -36,6 +40,7 @@ def export(
     *,
     out: PathLike,
     format: str | None = None,
+    layout: str = "growdet",
     int8: PathLike | None = None,
     overwrite: bool = False,
     watcher: Watcher = SILENT,
@@ -44,32 +49,51 @@ def export(
     """Write a model that runs with no PyTorch, and keep it only if it finds what its source finds.
 
     `out` is an .onnx file, an .xml file (with a .bin beside it) or a folder. `int8` is DATA or any SOURCE of files.
+    `layout="yolo"` gives a YOLOv9 the fixed shape and the one output, before NMS, that YOLO tools expect.
     """
     out = Path(out)
     format, path = _destination(out, format, overwrite)
-    for name in ("onnx", ENGINE_OF_FORMAT[format], *(["nncf"] if int8 else [])):
+    engine = engine_for_check(format, bool(int8))
+    for name in ("onnx", engine, *(["nncf"] if int8 else [])):
         library(name, "--int8" if name == "nncf" else f"exporting to {format}")
     source = load(model, device="cpu", precision="float32", engine="torch")
-    detector = source.detector
+    detector, card = source.detector, _card(source.card, layout, watcher)
     inputs = Inputs(models=[source.path], data=[int8], images=options.get("images"), sources=[int8])
-    _claim(out, path, format, inputs)
-    samples = _samples(int8, detector.card.input, options, watcher) if int8 else []
+    _claim(out, path, format, layout, inputs)
+    samples = _samples(int8, card.input, options, watcher) if int8 else []
     calibration = samples[:CALIBRATED]
 
     watcher.say(f"Calibrating on {len(calibration)} images" if int8 else f"Exporting to {format}")
     watcher.advance(Progress("exporting", 0.1))
     with tempfile.TemporaryDirectory() as folder:
         trial = Path(folder, EXPORT_FILES[format])
-        write_export(detector, format, trial, calibration)
+        write_export(detector, card, format, layout, trial, calibration)
         watcher.advance(Progress("checking", 0.7))
-        exported = load(trial, precision=None if int8 else "float32", engine=ENGINE_OF_FORMAT[format]).engine
+        exported = load(trial, precision=None if int8 else "float32", engine=engine).engine
         if int8:  # on images that it was not calibrated on, if there are enough
             seen = parity.check_int8(source.engine, exported, samples[-CHECKED:])
         else:
-            seen = parity.check_float(source.engine, exported, _scenes(detector.card.input))
+            seen = parity.check_float(source.engine, exported, _scenes(card.input))
         _keep(trial, path)
     watcher.say(f"Checked: {seen}")
     return out
+
+
+def _card(source: Card, layout: str, watcher: Watcher) -> Card:
+    """The export's."""
+    if layout not in VERSION_OF_LAYOUT:
+        raise GrowdetError(f"unknown layout '{layout}': choose from {', '.join(VERSION_OF_LAYOUT)}")
+    if layout != "yolo":
+        return source
+    if family_of(source.architecture).network != "yolov9":
+        raise GrowdetError(
+            f"--layout yolo needs a YOLOv9, and this is a {source.architecture}: growdet distill makes one from it"
+        )
+    if source.input.tile:
+        watcher.warn(
+            f"this model expects tiles of {source.input.tile} px, which YOLO tools do not cut for it"
+        )
+    return yolo_layout.square(source)
 
 
 def _destination(out: Path, format: str | None, overwrite: bool) -> tuple[str, Path]:
@@ -94,25 +118,35 @@ def _destination(out: Path, format: str | None, overwrite: bool) -> tuple[str, P
     return format, out if named else out / EXPORT_FILES[format]
 
 
-def _claim(out: Path, path: Path, format: str, inputs: Inputs) -> None:
+def _claim(out: Path, path: Path, format: str, layout: str, inputs: Inputs) -> None:
     """What is replaced without being named by --out must be an earlier export."""
     files = [path, path.with_suffix(".bin")] if format == "openvino" else [path]
+    if (format, layout) == ("openvino", "yolo"):
+        if out == path:
+            raise GrowdetError(
+                f"YOLO tools take an OpenVINO model as a folder: give --format openvino --out {out.with_suffix('')}"
+                "_openvino_model"
+            )
+        files.append(path.with_name(yolo_layout.YAML))
     inputs.protect(files)
 
     def earlier(folder: Path) -> list[Path]:
-        is_export = path.is_file() and EXPORT_KEY.encode() in path.read_bytes()
-        return [folder / file.name for file in files] if is_export else []
+        content = path.read_bytes() if path.is_file() else b""
+        if EXPORT_KEY.encode() not in content:
+            return []
+        # Only an export in the YOLO layout wrote the YAML.
+        own = files if yolo_layout.OUTPUT.encode() in content else files[:2]
+        return [folder / file.name for file in own]
 
     OutputFolder(path.parent, inputs, earlier).claim([file.name for file in files if file != out])
 
 
 def _keep(trial: Path, path: Path) -> None:
-    """The files are written in full before either takes its name."""
-    with atomic(path) as scratch:
-        scratch.write_bytes(trial.read_bytes())
-        if (weights := trial.with_suffix(".bin")).exists():
-            with atomic(path.with_suffix(".bin")) as beside:
-                beside.write_bytes(weights.read_bytes())
+    """The files are written in full before any takes its name."""
+    names = {trial: path, trial.with_suffix(".bin"): path.with_suffix(".bin")}
+    with ExitStack() as stack:
+        for file in trial.parent.iterdir():
+            shutil.copyfile(file, stack.enter_context(atomic(names.get(file, path.with_name(file.name)))))
 
 
 def _scenes(rule: InputRule) -> list[Pixels]:

@@ -100,6 +100,10 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--stride": _number(int, "N", "use every Nth frame of a video"),
     "--max-frames": _number(int, "N", "stop after N images or frames"),
     "--reconnect": _number(float, "S", "seconds to keep trying a lost stream (default: 30)"),
+    "--layout": {
+        "choices": ["growdet", "yolo"],
+        "help": "yolo: a YOLOv9 with a fixed shape and no NMS, as YOLO tools expect (default: growdet)",
+    },
     "--int8": {
         "metavar": "DATA",
         "help": "quantise to INT8, calibrated on these images; labels are optional",
@@ -157,7 +161,10 @@ VERBS: dict[str, tuple[str, list[str]]] = {
         ],
     ),
     "eval": ("score a model on labelled images", ["model", "data", "--json", *DATA, *INFERENCE]),
-    "export": ("write a model for ONNX Runtime or OpenVINO", ["model", "--format", "--int8", *OUT, *DATA]),
+    "export": (
+        "write a model for ONNX Runtime or OpenVINO",
+        ["model", "--format", "--layout", "--int8", *OUT, *DATA],
+    ),
     "label": (
         "write what a model finds as a data set",
         ["model", "sources", "--next", "--conf", "--format", *OUT, *DEVICE],

@@ -14,12 +14,11 @@ from growdet.inference.libraries import installed
 from growdet.inference.onnx_engine import OnnxEngine
 from growdet.inference.openvino_engine import OpenVinoEngine
 from growdet.models.card import Card
+from growdet.models.catalog import family_of
 from growdet.structures import Boxes, Pixels
 
 ENGINES = "openvino", "onnxruntime", "torch"  # the fastest on a CPU first
 PRECISIONS = "float32", "bfloat16"
-# Our own networks are written to be traced. A graph of anyone else's is trusted once `export` has checked it.
-TRACEABLE = "grow-", "yolov9-"
 
 
 class Engine(Protocol):
@@ -53,7 +52,7 @@ def engine_for_model(
             raise GrowdetError(f"--engine {asked} runs on the CPU: leave out --engine or --device")
         return asked
     on_cpu = device == "cpu" or (device is None and not _may_have_gpu()) or chosen_device() == "cpu"
-    usable = on_cpu and card.architecture.startswith(TRACEABLE)
+    usable = on_cpu and family_of(card.architecture).traceable
     return next((name for name in ENGINES[:2] if usable and installed(name, "onnx")), "torch")
 
 

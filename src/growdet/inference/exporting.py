@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from growdet.data.views import FILL
+from growdet.inference import yolo_layout
+from growdet.inference.graphs import inputs_of
 from growdet.inference.libraries import library
 from growdet.inference.quantising import quantise
-from growdet.inference.stored import EXPORT_KEY, EXPORT_VERSION
+from growdet.inference.stored import EXPORT_KEY, VERSION_OF_LAYOUT
 from growdet.inference.torch_engine import count_parameters
-from growdet.inference.tracing import whole_graph
-from growdet.models.card import KEY
+from growdet.inference.tracing import whole_graph, yolo_graph
+from growdet.models.card import KEY, Card
 from growdet.models.detector import Detector
+from growdet.models.heads.yolo import STRIDES
 from growdet.structures import Pixels
 
 # For whoever has the file and not the manual. `size`, `multiple` and `fit` are in the card's `input`.
@@ -50,30 +55,46 @@ def _name_weights(graph: Any) -> None:
             del graph.node[index]
 
 
-def write_export(detector: Detector, format: str, path: Path, calibration: Sequence[Pixels]) -> None:
-    """`path` is the .onnx or the .xml. With images to calibrate on, the network is quantised."""
+def write_export(
+    detector: Detector, card: Card, format: str, layout: str, path: Path, calibration: Sequence[Pixels]
+) -> None:
+    """`path` is the .onnx or the .xml, and `card` the export's. With images to calibrate on, it is quantised."""
+    facts: dict[str, Any] = {
+        "version": VERSION_OF_LAYOUT[layout],
+        "layout": layout,
+        "precision": "int8" if calibration else "float32",
+        "resizing": RESIZING[card.input.fit],
+        **count_parameters(detector),
+    }
+    if layout == "yolo":
+        graph, for_tools = (
+            yolo_graph(detector, yolo_layout.side_of(card)),
+            yolo_layout.metadata(card, STRIDES[-1]),
+        )
+        facts |= yolo_layout.INTERFACE | {"nms_iou": detector.head.nms_iou}
+        feeds = [yolo_layout.inputs_of(pixels) for pixels in calibration]
+    else:
+        graph, for_tools = whole_graph(detector), {}
+        facts |= INTERFACE
+        feeds = [inputs_of(pixels, 0.5, 1) for pixels in calibration]
+
     onnx = library("onnx")
-    model = onnx.load_from_string(whole_graph(detector))
+    model = onnx.load_from_string(graph)
     _name_weights(model.graph)
     if format == "openvino":
         model = library("openvino").convert_model(io.BytesIO(model.SerializeToString()))
     if calibration:
-        model = quantise(model, format, calibration)
-    facts: dict[str, Any] = {
-        "version": EXPORT_VERSION,
-        "precision": "int8" if calibration else "float32",
-        "resizing": RESIZING[detector.card.input.fit],
-        **INTERFACE,
-        **count_parameters(detector),
-    }
-    card = detector.card.model_dump_json()
+        model = quantise(model, format, feeds)
     if format == "onnx":
-        onnx.helper.set_model_props(model, {KEY: card, EXPORT_KEY: json.dumps(facts)})
+        own = {KEY: card.model_dump_json(), EXPORT_KEY: json.dumps(facts)}
+        onnx.helper.set_model_props(model, own | {key: str(value) for key, value in for_tools.items()})
         path.write_bytes(model.SerializeToString())
         return
     save = library("openvino").save_model
     save(model, path, compress_to_fp16=False)  # a first time, to learn the bytes of its weights
     facts["weights_sha256"] = hashlib.sha256(path.with_suffix(".bin").read_bytes()).hexdigest()
-    model.set_rt_info(card, KEY)
+    model.set_rt_info(card.model_dump_json(), KEY)
     model.set_rt_info(json.dumps(facts), EXPORT_KEY)
     save(model, path, compress_to_fp16=False)
+    if for_tools:
+        path.with_name(yolo_layout.YAML).write_text(yaml.safe_dump(for_tools, sort_keys=False))

@@ -26,6 +26,7 @@ class Stage:
 
     key: str  # changes whenever the graph does
     read: Callable[[], Graph]  # may take seconds
+    exact: bool = False  # it computes boxes in tensors of fixed shapes, which bfloat16 would round
 
 
 def inputs_of(pixels: Pixels, conf: float, limit: int) -> Values:

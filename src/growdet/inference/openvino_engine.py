@@ -104,7 +104,8 @@ class OpenVinoEngine:
         self.card, self.stages = card, stages
         abilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         native = core().get_property("CPU", "INFERENCE_PRECISION_HINT") == library("openvino").Type.bf16
-        self.precision = "bfloat16" if native and precision != "float32" else "float32"
+        exact = precision == "float32" or any(stage.exact for stage in stages)
+        self.precision = "bfloat16" if native and not exact else "float32"
         threads = thread_count() or core().get_property("CPU", "RANGE_FOR_STREAMS")[1]
         self.workers = max(min(threads, 4), threads // 4) if many else 1
         self.settings = {

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any, NamedTuple
 
-from growdet.inference.graphs import inputs_of
+from growdet.inference.graphs import Values
 from growdet.inference.libraries import library
-from growdet.structures import Pixels
 
 
 class _Node(NamedTuple):
@@ -45,12 +44,11 @@ def _feeding_a_convolution(nodes: Sequence[_Node]) -> set[str]:
     return names
 
 
-def quantise(model: Any, format: str, calibration: Sequence[Pixels]) -> Any:
+def quantise(model: Any, format: str, calibration: Sequence[Values]) -> Any:
     nncf = library("nncf", "--int8")
     nncf.set_log_level(logging.ERROR)
-    logging.getLogger("torch.utils.cpp_extension").setLevel(
-        logging.ERROR
-    )  # NNCF imports it; it looks for CUDA
+    # NNCF imports this module, which looks for CUDA.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     nodes = _onnx_nodes(model) if format == "onnx" else _openvino_nodes(model)
     inner = _feeding_a_convolution(nodes)
     transformer = any(node.kind == "MatMul" and node.name in inner for node in nodes)
@@ -60,7 +58,7 @@ def quantise(model: Any, format: str, calibration: Sequence[Pixels]) -> Any:
     with redirect_stdout(io.StringIO()):  # its progress bars have no switch
         return nncf.quantize(
             model,
-            nncf.Dataset([inputs_of(pixels, 0.5, 1) for pixels in calibration]),
+            nncf.Dataset(calibration),
             subset_size=len(calibration),
             preset=nncf.QuantizationPreset.MIXED,  # SiLU's outputs are far from symmetric
             model_type=nncf.ModelType.TRANSFORMER if transformer else None,

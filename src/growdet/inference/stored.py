@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from defusedxml import ElementTree
 
-from growdet.errors import ModelError
-from growdet.inference import store
+from growdet.errors import ModelError, naming_train_extra
+from growdet.inference import store, yolo_layout
 from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import Graph, Stage
 from growdet.inference.libraries import library
@@ -21,13 +21,15 @@ if TYPE_CHECKING:
     from growdet.models.detector import Detector
 
 EXPORT_KEY = "growdet_export"  # beside the card in an export's metadata: how to feed it, and how it was made
-EXPORT_VERSION = 1
+VERSION_OF_LAYOUT = {"growdet": 1, "yolo": 2}  # the first version of the format that has it
 FORMAT_OF_SUFFIX = {".onnx": "onnx", ".xml": "openvino"}
+NOT_AN_EXPORT = "a model that is not an export"
 
 
 def _stages(keys: Sequence[str], detector: Callable[[], Detector]) -> list[Stage]:
     def trace(index: int) -> bytes:
-        from growdet.inference.tracing import stage_graph
+        with naming_train_extra(NOT_AN_EXPORT):
+            from growdet.inference.tracing import stage_graph
 
         return stage_graph(detector(), index)
 
@@ -51,10 +53,9 @@ class ModelFile:
     def __init__(self, path: Path) -> None:
         self.content = path.read_bytes()
         self._loaded: Detector | None = None
-        with FIRST_USE:
-            summary = store.remembered(
-                hashlib.sha256(self.content).hexdigest(), lambda: self._summarise(path)
-            )
+        self._digest = hashlib.sha256(self.content).hexdigest()
+        with FIRST_USE, naming_train_extra(NOT_AN_EXPORT):
+            summary = store.remembered(self._digest, lambda: self._summarise(path))
         card, self._keys = json.loads(summary)
         self.card = Card.parse(card, path)
 
@@ -75,13 +76,24 @@ class ModelFile:
         return json.dumps([detector.card.model_dump_json(), stage_keys(detector)]).encode()
 
     def _own(self) -> Detector:
-        from growdet.models.file import load_detector
+        with naming_train_extra(NOT_AN_EXPORT):
+            from growdet.models.file import load_detector
 
         if self._loaded is None:
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "model").write_bytes(self.content)
                 self._loaded = load_detector(Path(folder, "model"))
         return self._loaded
+
+    def parameter_counts(self) -> dict[str, int]:
+        def count() -> bytes:
+            detector = self._own()
+            from growdet.inference.torch_engine import count_parameters
+
+            return json.dumps(count_parameters(detector)).encode()
+
+        with FIRST_USE:
+            return json.loads(store.remembered(f"{self._digest} parameters", count))
 
     def detector(self) -> Detector:
         """One that the caller may change."""
@@ -103,7 +115,8 @@ class Export:
         self.card = Card.parse(metadata.get(KEY), path)
         try:
             self.facts: dict[str, Any] = json.loads(metadata[EXPORT_KEY])
-            newer = self.facts["version"] > EXPORT_VERSION
+            newer = self.facts["version"] > max(VERSION_OF_LAYOUT.values())
+            self._nms_iou = float(self.facts["nms_iou"]) if self.facts.get("layout") == "yolo" else None
         except (KeyError, ValueError, TypeError) as error:
             raise ModelError(f"{path} is damaged: its header cannot be read") from error
         if newer:
@@ -112,7 +125,9 @@ class Export:
 
     @property
     def stages(self) -> list[Stage]:
-        return [Stage(self._key, lambda: self._graph)]
+        if self._nms_iou is None:
+            return [Stage(self._key, lambda: self._graph)]
+        return yolo_layout.around(Stage(self._key, lambda: self._graph), self._nms_iou)
 
     def _weights(self) -> bytes:
         path = self.path.with_suffix(".bin")

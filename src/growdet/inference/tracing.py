@@ -16,10 +16,12 @@ import torch.onnx
 from torch import Tensor, nn
 
 from growdet.errors import GraphError, GrowdetError
+from growdet.inference import yolo_layout
 from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import INPUTS, OUTPUTS
 from growdet.inference.torch_engine import fused
 from growdet.models.detector import Detector
+from growdet.models.heads.points import decode_boxes
 
 OPSET = 17
 
@@ -43,7 +45,7 @@ def _batch(image: Tensor) -> Tensor:
 
 def _is_shared(detector: Detector) -> bool:
     """Whether the backbone is the same in every model that names it."""
-    return hasattr(detector.backbone, "identity") and not detector.backbone.state_dict()
+    return detector.family.encoder is not None
 
 
 def _blank(detector: Detector) -> Tensor:
@@ -59,7 +61,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str],
     maps = [name for name in [*inputs, *outputs] if name.startswith("features")]
     sizes = {name: {1: f"{name}_rows", 2: f"{name}_columns"} for name in maps}
     sizes |= {name: {0: "found"} for name in OUTPUTS if name in outputs}
-    sizes["image"] = {0: "height", 1: "width"}
+    sizes |= {"image": {0: "height", 1: "width"}} if "image" in inputs else {}
     graph = io.BytesIO()
     with (
         FIRST_USE,  # the exporter keeps its state in globals
@@ -111,6 +113,19 @@ def whole_graph(detector: Detector) -> bytes:
     if _is_shared(detector):
         detector.backbone(_batch(_blank(detector)))
     return _detection_graph(detector, {})
+
+
+def yolo_graph(detector: Detector, side: int) -> bytes:
+    """For images of `side` x `side` alone, so that the grid of points is a constant."""
+    detector, blank = fused(detector).cpu(), torch.zeros(1, 3, side, side)
+    grid = detector(blank).outputs.points
+
+    def every_box(images: Tensor) -> Sequence[Tensor]:
+        raw = detector(images).outputs.points
+        low, high = decode_boxes(raw.sides, grid.points, grid.strides).split(2, -1)
+        return [torch.cat([(low + high) / 2, high - low, raw.logits.sigmoid()], -1).transpose(1, 2)]
+
+    return _trace(_Function(every_box), {yolo_layout.INPUT: blank}, [yolo_layout.OUTPUT], detector)
 
 
 def snapshot(detector: Detector) -> Detector:
