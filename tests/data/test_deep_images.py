@@ -10,6 +10,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+import growdet
 from growdet.data.images import Levels, image_size, inspect_image, levels_of, read_image, to_rgb
 from growdet.data.sources import is_video
 from growdet.data.video import read_frames
@@ -90,9 +91,17 @@ def test_images_far_apart_are_each_scaled_by_their_own_range(tmp_path):
 def test_a_model_of_format_1_keeps_its_rule(white, expected):
     rule = f'{{"size": 392, "fit": "stretch", "multiple": 28, "white_level": {white}, "tile": null}}'
     header = f'{{"format_version": 1, "architecture": "grow-s", "classes": [], "input": {rule}}}'
-    levels = stored(Card.parse(header, "a model").input).levels
+    rule = stored(Card.parse(header, "a model").input)
+    levels = rule.levels
+    assert len(rule.windows(3000, 300)) == 1  # it may have been trained on such strips
     assert grey(to_rgb(np.array([[0, 257, 1000]], "u2"), levels))[0].tolist() == expected
     assert grey(to_rgb(np.array([[51241, 52181]], "u2"), levels))[0].tolist() == [199, 203]
+
+
+def test_base_scales_each_image_by_its_own_range_and_tiles_a_panorama():
+    rule = growdet.load("base").card.input
+    assert np.ptp(to_rgb((51241 + 940 * RAMP).astype("u2"), rule.levels)) == 255
+    assert len(rule.windows(3000, 300)) > 1
 
 
 def test_training_on_8_bits_keeps_a_range_or_else_goes_by_each_image():
@@ -144,7 +153,8 @@ def test_a_deep_tiff_is_turned_upright(tmp_path):
     assert image_size(path) == (24, 32) and (np.asarray(read_image(path)) == np.rot90(PHOTO, -1)).all()
 
 
-def test_a_damaged_tiff_is_read_or_named(tmp_path, capfd):
+def test_a_damaged_tiff_is_read_or_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10**5)
     content = saved(tmp_path / "whole.tif", RAMP[:9, :9].astype("f4"), compression="zlib").read_bytes()
     rng, path = np.random.default_rng(0), tmp_path / "a.tif"
     for length in 6, 30, len(content) - 9:

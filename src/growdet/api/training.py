@@ -59,7 +59,7 @@ def train(
         open_run(settings, run, read.training)
         dataset = read.training
         if guide:
-            pool = draw_pool(read.pool, MOST_POOL, run) if read.pool else []
+            pool = draw_pool(read.pool, MOST_POOL, run, guide.card.input.levels) if read.pool else []
             dataset, read = taught_by(guide.engine, dataset, pool, run), replace(read, pool=None)
         recipe = recipe_for(detector, dataset, settings, run)
         trained, sections = teach(recipe, Supervised, read)

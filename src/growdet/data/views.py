@@ -15,7 +15,7 @@ from growdet.structures import Affine, Boxes, Kind, Pixels, Target, box_area
 
 FILL = (114, 114, 114)
 LEAST_VISIBLE = 0.1  # of a box's area; with less in view it is neither object nor background
-USUAL_ASPECT = 4 / 3  # long side over short, of the images of a model that does not say
+USUAL_ASPECT = 4 / 3  # long side over short
 PANORAMA = 2.5  # times the aspect of the training images, beyond which an image is cut into tiles
 
 Size = tuple[int, int]  # width, height
@@ -130,7 +130,7 @@ class InputRule:
     tile: int | None = None  # images are cut into squares of this many of their own pixels
     black_level: int | float = 0
     scaling: Scaling = "bit_depth"
-    aspect: float | None = None  # long side over short, of the longer training images
+    aspect: float | None = USUAL_ASPECT  # of the longer training images; if unknown, none is a panorama
 
     def __post_init__(self) -> None:
         if self.scaling == "fixed" and not -math.inf < self.black_level < (self.white_level or 0) < math.inf:
@@ -152,11 +152,8 @@ class InputRule:
     def with_aspect(self, samples: Iterable[Sample]) -> InputRule:
         """For training on these images, so that others of their shape are not taken for panoramas."""
         aspects = [max(each.width, each.height) / min(each.width, each.height) for each in samples]
-        return (
-            replace(self, aspect=round(float(np.quantile(aspects, 0.9, method="lower")), 3))
-            if aspects
-            else self
-        )
+        usual = np.quantile(aspects or [1], 0.9, method="lower")
+        return replace(self, aspect=max(round(float(usual), 3), self.aspect or USUAL_ASPECT))
 
     def frame(self, width: int, height: int) -> tuple[Size, Affine]:
         """The network's input size for an image, and the map into it."""
@@ -203,9 +200,11 @@ class InputRule:
         whole = 0, 0, width, height
         if self.tile:
             return _grid(width, height, self.tile, 1 / 6)
-        short, aspect = min(width, height), max(self.aspect or 1, USUAL_ASPECT)
+        if self.fit == "square" or not self.aspect:
+            return [whole]
+        short, aspect = min(width, height), self.aspect
         side = max(round(short * aspect), self.size)  # a thin strip is not enlarged
-        if self.fit == "square" or max(width, height) <= max(PANORAMA * short * aspect, 1.5 * side):
+        if max(width, height) <= max(PANORAMA * short * aspect, 1.5 * side):
             return [whole]
         # Objects may be as large as the short side, or as long as the image: so a wide overlap, and the whole too.
         return [*_grid(width, height, side, 1 / 3), whole]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from growdet.data.dataset import Sample
 from growdet.data.drawing import draw_boxes
-from growdet.data.images import read_image
+from growdet.data.images import Levels, read_image
 from growdet.data.pool import Pool
 from growdet.errors import TrainingError
 from growdet.evaluation.metrics import evaluate
@@ -54,12 +54,16 @@ def hold_out(samples: Sequence[Sample], seed: int) -> list[Sample]:
     return held if any(len(sample.boxes.objects) for sample in held) else []
 
 
-def draw_pool(pool: Pool, count: int, run: Run) -> list[Sample]:
+def draw_pool(pool: Pool, count: int, run: Run, levels: Levels) -> list[Sample]:
     """At most `count` of the pool's images, the same again after a resume."""
 
     def take() -> dict:
         samples = pool.take(
-            count, run.seed, run.folder / CHECKPOINTS / "frames", run.plan.budget(plan.POOL_DRAW).until
+            count,
+            run.seed,
+            run.folder / CHECKPOINTS / "frames",
+            run.plan.budget(plan.POOL_DRAW).until,
+            levels,
         )
         for fault in pool.faults[:3]:
             run.warn(f"skipped: {fault}")
@@ -91,7 +95,9 @@ class PooledRun:
         before = self._score(alone, "labels alone")
 
         samples: Sequence[Sample] = []
-        drawn = draw_pool(pool, recipe.pool_size(run.plan.budget(plan.POOL_ENCODING)), run)
+        drawn = draw_pool(
+            pool, recipe.pool_size(run.plan.budget(plan.POOL_ENCODING)), run, recipe.rule.levels
+        )
         pooled, after, pictures = alone, None, []
         try:
             if drawn:

@@ -62,8 +62,11 @@ class Card(BaseModel):
                     f"{source} has format version {fields['format_version']}, and this growdet reads up to "
                     f"{FORMAT_VERSION}: upgrade growdet"
                 )
-            return cls.model_validate(
-                fields | {"format_version": FORMAT_VERSION}
-            )  # later fields have defaults
+            if fields["format_version"] == 1:  # other later fields have defaults
+                is_base = [dict(step).get("verb") for step in fields.get("lineage", [])] == ["base"]
+                fields["input"] = ({"scaling": "per_image"} if is_base else {"aspect": None}) | fields[
+                    "input"
+                ]
+            return cls.model_validate(fields | {"format_version": FORMAT_VERSION})
         except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise ModelError(f"{source} is damaged: its header cannot be read") from error

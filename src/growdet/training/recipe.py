@@ -35,7 +35,11 @@ class Recipe(ABC):
         if settings.verb == "train" or settings.imgsz:
             size, tile = run.decide("input size and tile", self.choose_input)
             rule = replace(rule, size=size, tile=tile)
-        model.card = model.card.but(input=rule.with_levels(dataset.levels))
+        if settings.verb == "train" or not rule.white_level:  # earlier classes were taught with that range
+            rule = rule.with_levels(dataset.levels)
+        if settings.verb == "train" or rule.aspect:
+            rule = rule.with_aspect(dataset.samples)
+        model.card = model.card.but(input=rule)
 
     @property
     def rule(self) -> InputRule:
