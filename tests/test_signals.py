@@ -54,3 +54,22 @@ def test_sigterm_saves_a_training_and_ends_it_quietly(parts, tmp_path):
             process.kill()
     assert process.returncode == 130 and "--resume" in error.splitlines()[-1], error
     assert growdet.load(tmp_path).classes == ["nut", "key"]
+
+
+def test_the_quick_exit_keeps_the_code_the_output_and_the_exit_handlers(monkeypatch):
+    code = """
+import atexit, sys
+from growdet.cli import main, verbs
+class Slow:
+    def __del__(self):
+        print("torn down")
+def verb(*_, **__):
+    atexit.register(print, "handler")
+    print("result")
+    return 3
+verbs.run_info, slow = verb, Slow()
+sys.exit(main())
+"""
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    done = subprocess.run([sys.executable, "-c", code, "info", "base"], **PIPES)
+    assert (done.returncode, done.stdout, done.stderr) == (3, "result\nhandler\n", "")

@@ -1,11 +1,13 @@
 """The command line: parse, call the API, show. Nothing heavy loads until a verb runs."""
 
+import atexit
 import gc
 import io
 import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from growdet.cli import signals
 from growdet.cli.parser import build_parser
@@ -16,7 +18,25 @@ TRAINING_VERBS = "train", "learn", "distill", "demo", "ui"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """With no `arguments`, this process is the command, and is killed if it outlasts a signal."""
+    """With no `arguments`, this process is the command: it is killed if it outlasts a signal, and exits quickly."""
+    if arguments is not None:
+        return _run(arguments)
+    codes: list[int] = []
+    atexit.register(_skip_teardown, codes)  # before any library's handler, so that it runs after them
+    codes.append(_run(None))
+    return codes[0]
+
+
+def _skip_teardown(codes: list[int]) -> None:
+    """Freeing PyTorch's objects one by one takes an eighth of a first prediction. After a crash there is no code."""
+    if codes:
+        with suppress(OSError):  # Python then reports the failed flush itself
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(codes[0])
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     started = time.monotonic()
     options = vars(build_parser().parse_args(arguments))
     verb = options.pop("verb")
