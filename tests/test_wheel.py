@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-EXTRAS = "av", "fastapi", "nncf", "onnx", "onnxruntime", "openvino", "pi_heif", "supervision", "uvicorn"
+EXTRAS = "av", "fastapi", "nncf", "onnxruntime", "openvino", "pi_heif", "supervision", "uvicorn"
 
 
 def test_the_train_extra_alone_runs_the_demo(tmp_path):

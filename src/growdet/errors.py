@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 
 NO_BUILD_AFTER_3_14 = "onnxruntime", "pi_heif"  # pyproject.toml leaves them out there
-TRAIN_EXTRA = "huggingface_hub", "safetensors", "timm", "torch", "torchvision"
+TRAIN_EXTRA = "huggingface_hub", "onnx", "safetensors", "timm", "torch", "torchvision"
 
 
 class GrowdetError(Exception):

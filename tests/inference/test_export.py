@@ -221,7 +221,7 @@ for out in outs:
 def test_exports_and_a_warm_cache_need_no_torch(exports, openvino_export, model, parts, photos, tmp_path):
     model.predict(photos / "0.png")
     code = """
-sys.modules["torch"] = None
+sys.modules.update(torch=None, onnx=None)
 model, onnx, openvino, photo, data = sys.argv[1:]
 assert len(growdet.load(model, device="cpu").predict(photo)) and len(growdet.load(openvino).predict(photo))
 assert growdet.evaluate(onnx, data, engine="onnxruntime").ap > 0 and growdet.info(onnx)["parameters"]

@@ -92,7 +92,8 @@ def test_a_model_that_has_cosine_class_layers(yolo, scene, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
-def test_growdet_runs_it_too(source, exported, scene, engine):
+def test_growdet_runs_it_too(source, exported, scene, engine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
     model, square = growdet.load(exported, engine=engine), scene(2).resize((300, 300))
     found = model.predict(square, max_detections=2 * BEST)
     assert len(found) == 2 * BEST and (np.diff(found.boxes.scores) <= 0).all()

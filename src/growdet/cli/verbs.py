@@ -107,16 +107,6 @@ def run_eval(terminal: Terminal, json: bool = False, **options: Any) -> None:
         _show_metrics(metrics)
 
 
-@contextmanager
-def _stoppable() -> Iterator[None]:
-    """A service is stopped with SIGTERM, which should keep the results as Ctrl-C does."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
 def run_predict(
     terminal: Terminal,
     model: str,
@@ -130,7 +120,6 @@ def run_predict(
     predictions = growdet.predict(model, *sources, distributed=True, watcher=terminal, **options)
     try:
         if out or format or annotations:
-            with _stoppable():
                 count = predictions.save(out, format, overwrite, annotations)
             ending = f"Wrote the results of {count} images to {out or 'standard output'}"
         else:

@@ -66,12 +66,14 @@ def write_export(
         "resizing": RESIZING[card.input.fit],
         **count_parameters(detector),
     }
+    own = {KEY: card.model_dump_json()}
     if layout == "yolo":
         graph, for_tools = (
             yolo_graph(detector, yolo_layout.side_of(card)),
             yolo_layout.metadata(card, STRIDES[-1]),
         )
         facts |= yolo_layout.INTERFACE | {"nms_iou": detector.head.nms_iou}
+        own |= yolo_layout.pack(detector.head.nms_iou)
         feeds = [yolo_layout.inputs_of(pixels) for pixels in calibration]
     else:
         graph, for_tools = whole_graph(detector), {}
@@ -86,15 +88,15 @@ def write_export(
     if calibration:
         model = quantise(model, format, feeds)
     if format == "onnx":
-        own = {KEY: card.model_dump_json(), EXPORT_KEY: json.dumps(facts)}
+        own[EXPORT_KEY] = json.dumps(facts)
         onnx.helper.set_model_props(model, own | {key: str(value) for key, value in for_tools.items()})
         path.write_bytes(model.SerializeToString())
         return
     save = library("openvino").save_model
     save(model, path, compress_to_fp16=False)  # a first time, to learn the bytes of its weights
     facts["weights_sha256"] = hashlib.sha256(path.with_suffix(".bin").read_bytes()).hexdigest()
-    model.set_rt_info(card.model_dump_json(), KEY)
-    model.set_rt_info(json.dumps(facts), EXPORT_KEY)
+    for key, value in (own | {EXPORT_KEY: json.dumps(facts)}).items():
+        model.set_rt_info(value, key)
     save(model, path, compress_to_fp16=False)
     if for_tools:
         path.with_name(yolo_layout.YAML).write_text(yaml.safe_dump(for_tools, sort_keys=False))

@@ -10,7 +10,7 @@ from types import ModuleType
 from growdet.errors import import_extra
 
 SILENCE = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
-EXTRAS = {"onnx": "onnx", "onnxruntime": "onnx", "openvino": "openvino", "nncf": "int8"}
+EXTRAS = {"onnx": "train", "onnxruntime": "onnx", "openvino": "openvino", "nncf": "int8"}
 
 
 def installed(*names: str) -> bool:

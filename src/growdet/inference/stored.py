@@ -8,13 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from defusedxml import ElementTree
-
 from growdet.errors import ModelError, naming_train_extra
 from growdet.inference import store, yolo_layout
+from growdet.inference.export_metadata import onnx_metadata, xml_metadata
 from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import Graph, Stage
-from growdet.inference.libraries import library
 from growdet.models.card import KEY, Card
 
 if TYPE_CHECKING:
@@ -106,28 +104,29 @@ class Export:
     def __init__(self, path: Path) -> None:
         self.path, self.format = path, FORMAT_OF_SUFFIX[path.suffix.lower()]
         content = path.read_bytes()
-        key, read = (
-            hashlib.sha256(content).hexdigest(),
-            _onnx_metadata if self.format == "onnx" else _xml_metadata,
-        )
-        # Remembered, since importing onnx takes longer than a prediction.
-        metadata = json.loads(store.remembered(f"{key} metadata", lambda: json.dumps(read(content)).encode()))
+        metadata = (onnx_metadata if self.format == "onnx" else xml_metadata)(content)
         self.card = Card.parse(metadata.get(KEY), path)
         try:
             self.facts: dict[str, Any] = json.loads(metadata[EXPORT_KEY])
             newer = self.facts["version"] > max(VERSION_OF_LAYOUT.values())
-            self._nms_iou = float(self.facts["nms_iou"]) if self.facts.get("layout") == "yolo" else None
+            self._around = yolo_layout.unpack(metadata) if self.facts.get("layout") == "yolo" else None
         except (KeyError, ValueError, TypeError) as error:
             raise ModelError(f"{path} is damaged: its header cannot be read") from error
         if newer:
             raise ModelError(f"{path} was exported by a later growdet: upgrade growdet")
-        self._key, self._graph = key, Graph(content, self._weights() if self.format == "openvino" else b"")
+        self._key = hashlib.sha256(content).hexdigest()
+        self._graph = Graph(content, self._weights() if self.format == "openvino" else b"")
 
     @property
     def stages(self) -> list[Stage]:
-        if self._nms_iou is None:
+        if self._around is None:
             return [Stage(self._key, lambda: self._graph)]
-        return yolo_layout.around(Stage(self._key, lambda: self._graph), self._nms_iou)
+        before, after = self._around
+        return [
+            Stage(f"{self._key} before", lambda: before),
+            Stage(self._key, lambda: self._graph, exact=True),
+            Stage(f"{self._key} after", lambda: after),
+        ]
 
     def _weights(self) -> bytes:
         path = self.path.with_suffix(".bin")
@@ -140,24 +139,6 @@ class Export:
         raise ModelError(
             f"{self.path} is an export, which can only predict: give the model that it was made from"
         )
-
-
-def _onnx_metadata(content: bytes) -> dict[str, str]:
-    onnx = library("onnx", "an ONNX export")
-    from google.protobuf.message import DecodeError
-
-    try:
-        return {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
-    except DecodeError:
-        return {}
-
-
-def _xml_metadata(content: bytes) -> dict[str, str]:
-    try:
-        entries = ElementTree.fromstring(content).iterfind("rt_info/*")
-    except ElementTree.ParseError, ValueError:
-        return {}
-    return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}
 
 
 def check_model_destination(path: Path) -> None:

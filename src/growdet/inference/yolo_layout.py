@@ -1,15 +1,17 @@
 """The layout that YOLO tools expect: one square float input, and one output of every box, with no NMS.
 
-growdet runs such an export between two small graphs, which give it the interface of `graphs`.
+growdet runs such an export between two small graphs, which give it the interface of `graphs`. They are
+kept in its metadata, since the light install has no onnx package to build them with.
 """
 
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from growdet.inference.graphs import Graph, Stage, Values
+from growdet.inference.graphs import Graph, Values
 from growdet.inference.libraries import library
 from growdet.models.card import Card
 from growdet.structures import Pixels
@@ -26,6 +28,7 @@ INTERFACE = {
     },
 }
 
+_KEYS = "growdet_before", "growdet_after"
 # In ONNX's text format.
 _HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
 _BEFORE = """
@@ -92,13 +95,15 @@ def metadata(card: Card, stride: int) -> dict[str, Any]:
     }
 
 
-def _parsed(text: str) -> Graph:
-    return Graph(library("onnx").parser.parse_model(_HEADER + text).SerializeToString())
+def pack(nms_iou: float) -> dict[str, str]:
+    """The two graphs, as entries of metadata."""
+    graphs = (
+        library("onnx").parser.parse_model(_HEADER + text) for text in (_BEFORE, _AFTER % float(nms_iou))
+    )
+    return {
+        key: b64encode(graph.SerializeToString()).decode() for key, graph in zip(_KEYS, graphs, strict=True)
+    }
 
 
-def around(network: Stage, nms_iou: float) -> list[Stage]:
-    return [
-        Stage("before a YOLO layout", partial(_parsed, _BEFORE)),
-        replace(network, exact=True),
-        Stage(f"{network.key} NMS", partial(_parsed, _AFTER % float(nms_iou))),
-    ]
+def unpack(metadata: Mapping[str, str]) -> list[Graph]:
+    return [Graph(b64decode(metadata[key], validate=True)) for key in _KEYS]
