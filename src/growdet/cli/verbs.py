@@ -1,10 +1,7 @@
 """What each verb shows. `run_NAME` gets the flags of the verb NAME as keywords, and may return an exit code."""
 
 import shlex
-import signal
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from json import dumps
 from typing import TYPE_CHECKING, Any
 
@@ -120,7 +117,7 @@ def run_predict(
     predictions = growdet.predict(model, *sources, distributed=True, watcher=terminal, **options)
     try:
         if out or format or annotations:
-                count = predictions.save(out, format, overwrite, annotations)
+            count = predictions.save(out, format, overwrite, annotations)
             ending = f"Wrote the results of {count} images to {out or 'standard output'}"
         else:
             for result in predictions:
