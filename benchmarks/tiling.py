@@ -1,4 +1,7 @@
-"""Default `train` and `eval` on generated 12-megapixel photos of sheet metal with defects of about 30 pixels.
+"""Tiles.
+
+defects: default `train` and `eval` on generated 12-megapixel photos of sheet metal with defects of about 30 pixels.
+seams: the demo's model on its own pictures, one by one and then joined in sheets of six and tiled.
 
 python -m benchmarks.tiling FOLDER
 """
@@ -11,9 +14,12 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import growdet
 from benchmarks.common import Ledger, Row, benchmark_parser, growdet_command, header, percent
+from growdet.api import demo
+from growdet.data.synthetic import draw_scene
 from growdet.files import write_atomic
+from growdet.structures import Affine, Boxes, box_iou
 
-SIZE, PATCH, MINUTES = (4000, 3000), 48, 10
+SIZE, PATCH, MINUTES, SHEETS = (4000, 3000), 48, 10, 10
 CLASSES = ["pit", "scratch"]
 
 
@@ -70,12 +76,49 @@ def train_and_score(data: Path, folder: Path, minutes: float, seed: int) -> Row:
     return cost | percent(metrics) | {"objects": metrics.counts.objects}
 
 
+def demo_model(data: Path, minutes: float) -> growdet.Model:
+    if not (data / "demo/found.jpg").exists():
+        growdet.demo(data / "demo", minutes=minutes, overwrite=True)
+    return growdet.load(data / "demo/with-gear.safetensors")
+
+
+def right_and_wrong(found: Boxes, truth: Boxes) -> np.ndarray:
+    overlap = box_iou(truth.xyxy, found.xyxy) * (truth.labels[:, None] == found.labels)
+    right = (overlap > 0.5).any(1).sum()
+    return np.array([right, len(found) - right])
+
+
+def seams(data: Path, minutes: float, seed: int) -> Row:
+    model, rng = demo_model(data, minutes), np.random.default_rng(seed)
+    objects, alone, joined = 0, np.zeros((SHEETS, 2), int), np.zeros((SHEETS, 2), int)
+    for number in range(SHEETS):
+        sheet, truth = Image.new("RGB", (3 * demo.SIZE[0], 2 * demo.SIZE[1])), []
+        for row, column in np.ndindex(2, 3):
+            picture, boxes = draw_scene(rng, model.classes, demo.SIZE)
+            corner = column * picture.width, row * picture.height
+            sheet.paste(picture, corner)
+            truth.append(boxes.moved(Affine(1, 1, *corner)))
+            objects += len(boxes)
+            alone[number] += right_and_wrong(model.predict(picture).boxes, boxes)
+        joined[number] = right_and_wrong(model.predict(sheet, tile=True).boxes, Boxes.join(truth))
+    return {
+        "objects": objects,
+        **dict(zip(["right alone", "wrong alone"], alone.sum(0).tolist(), strict=True)),
+        **dict(zip(["right tiled", "wrong tiled"], joined.sum(0).tolist(), strict=True)),
+        "most lost on a sheet": int((alone - joined)[:, 0].max()),
+        "most added on a sheet": int((joined - alone)[:, 1].max()),
+    }
+
+
 def main() -> None:
-    arguments = benchmark_parser(__doc__, "tiling", ["defects"]).parse_args()
+    arguments = benchmark_parser(__doc__, "tiling", ["defects", "seams"]).parse_args()
     seed, minutes, ledger = arguments.seed, MINUTES * arguments.time, Ledger(arguments.out)
     header(seed)
-    title = f"defects, {minutes:g} minutes, seed {seed}"
-    ledger.row(title, partial(train_and_score, arguments.data, ledger.place(title), minutes, seed))
+    if "defects" in arguments.rows:
+        title = f"defects, {minutes:g} minutes, seed {seed}"
+        ledger.row(title, partial(train_and_score, arguments.data, ledger.place(title), minutes, seed))
+    if "seams" in arguments.rows:
+        ledger.row(f"seams, seed {seed}", partial(seams, arguments.data, arguments.time, seed))
 
 
 if __name__ == "__main__":

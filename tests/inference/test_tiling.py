@@ -50,6 +50,13 @@ def test_a_small_object_on_a_large_one_stays():
     assert joined([screw], [screw], [plate]) == [plate[:4], screw]
 
 
+def test_a_doubtful_detail_stays_only_if_the_whole_image_shows_it_or_could_not():
+    key, ring, speck = (170, 290, 0, 0.6), (236, 286, 1, 0.45), (240, 250, 1, 0.45, 120, 130)
+    assert joined([ring], whole=[key, (236, 286, 1, 0.04)]) == joined([ring], whole=[key]) == [key]
+    assert joined([ring], whole=[key, (236, 286, 1, 0.4)]) == [key, ring]
+    assert joined([speck], whole=[key]) == [key, speck[:4]]
+
+
 def test_neighbours_that_blur_together_in_the_whole_image_stay_apart():
     neighbours = [(20, 80, 0, 0.95), (90, 150, 1, 0.9)]
     assert joined(neighbours, whole=[(25, 150, 2, 0.8)]) == neighbours

@@ -22,6 +22,7 @@ INSIDE = 0.8  # share of a part's box that lies in its object's
 OVER_CUT_PART, OVER_UNCUT_PART = 0.5, 0.8
 CONFIDENT = 0.75  # score from which a cut box stands, though a tile that saw around it found nothing
 NEAR = 0.1  # IoU
+RESOLVED = 1 / 16  # share of the whole image's side from which an object is plain to see in it
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -74,6 +75,7 @@ def join_tiles(found: Sequence[Boxes], windows: Sequence[Window], size: Size) ->
         pairs = list(_pairs(boxes, tiles))
         both_ways = [*pairs, *(pair.swapped() for pair in pairs)]
         keep = ~_seen_better(boxes, cut, both_ways, size)
+        keep &= ~_mere_details(boxes, keep, both_ways)
         boxes, keep = _without_parts(boxes, cut, keep, both_ways)
         boxes = _each_once(boxes, cut, keep, pairs)
     return boxes[np.argsort(-boxes.scores, kind="stable")]
@@ -108,6 +110,20 @@ def _seen_better(boxes: Boxes, cut: Mask, pairs: Sequence[_Pair], size: Size) ->
         else:
             overruled[rows] |= cut[rows] & (doubted.scores < CONFIDENT)
     return overruled
+
+
+def _mere_details(boxes: Boxes, kept: Mask, pairs: Sequence[_Pair]) -> Mask:
+    """Doubtful boxes within a surer object of the whole image, which would have shown them too and did not."""
+    details = np.zeros(len(boxes), bool)
+    for pair in (pair for pair in pairs if pair.tiles[1].is_coarser(pair.tiles[0])):
+        near, far = boxes[pair.first], boxes[pair.second]
+        surer = kept[pair.second] & (far.scores > near.scores[:, None])
+        within = surer & (box_cover(near.xyxy, far.xyxy) > INSIDE)
+        shown = (near.labels[:, None] == far.labels) & (pair.agreement > SAME_OBJECT)
+        shown &= far.scores >= OVER_CUT_PART * near.scores[:, None]
+        plain = box_area(near.xyxy) > RESOLVED**2 * box_area(pair.tiles[1].window)
+        details[pair.first] |= plain & (near.scores < CONFIDENT) & within.any(1) & ~shown.any(1)
+    return details
 
 
 def _without_parts(boxes: Boxes, cut: Mask, kept: Mask, pairs: Sequence[_Pair]) -> tuple[Boxes, Mask]:
