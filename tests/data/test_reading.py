@@ -164,3 +164,12 @@ def test_what_is_not_a_data_set(tmp_path):
         read_dataset(image(tmp_path / "a.jpg"))
     with pytest.raises(DataError, match="1 of 1 images have no labels"):
         read_dataset(tmp_path)
+
+
+def test_classes_that_are_spelt_almost_alike_are_pointed_out(tmp_path):
+    Image.new("RGB", (100, 100)).save(tmp_path / "a.png")
+    put(tmp_path / "a.txt", ROW)
+    put(tmp_path / "classes.txt", "nut\nNUT\nnut.\nｎｕｔ\nnuts\na\nA\n")
+    dataset = read_dataset(tmp_path)
+    assert dataset.classes == ["nut", "NUT", "nut.", "ｎｕｔ", "nuts", "a", "A"]
+    assert [problem.file for problem in dataset.problems] == ["class 'NUT'", "class 'nut.'", "class 'ｎｕｔ'"]

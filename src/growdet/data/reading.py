@@ -1,7 +1,8 @@
 """Opening DATA: choosing the split, and refusing what cannot be used."""
 
 import os
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -100,6 +101,7 @@ def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool)
                 "bad_label", f"class {name!a}", "its name is not Unicode text", "rename it", fatal=True
             )
             dataset.problems.append(fault)
+    dataset.problems.extend(_respelt(dataset.classes))
     folders = {str(sample.path).rpartition(os.sep)[0] for sample in dataset.samples}
     dataset = replace(
         dataset,
@@ -158,6 +160,16 @@ def _choose_split(source: Source, asked: str | None, purpose: Purpose) -> str:
             f"the data set has no {wanted} split: pass --split with one of {', '.join(source.splits)}"
         )
     return chosen
+
+
+def _respelt(classes: Sequence[str]) -> Iterator[Problem]:
+    """Names such as `NUT` or `nut.` beside `nut`, which are seldom meant as two classes. Single letters often are."""
+    first: dict[str, str] = {}
+    for name in classes:
+        key = unicodedata.normalize("NFKC", name).casefold().strip(". \0")
+        if len(key) > 1 and first.setdefault(key, name) != name:
+            message = f"is spelt almost like {first[key]!r}, and is taught as another class"
+            yield Problem("similar_class", f"class {name!r}", message, "if they are one, give them one name")
 
 
 def _unread(source: Source, lack: Problem) -> Problem:
