@@ -38,7 +38,6 @@ from growdet.training.loop import Loop, Schedule
 from growdet.training.plan import Budget
 from growdet.training.recipe import Recipe
 from growdet.training.recipes import recipe_for
-from growdet.training.run import Run
 from growdet.training.validation import detect_all
 
 MINUTES, SIZE, SHOTS_ENROLLED, SCORED = 45, 224, 10, 500
@@ -58,8 +57,7 @@ def adapted(head: nn.Module, codes: Tensor, level: Tensor, targets: list[Target]
 
 
 class Baseline(Episodes):
-    def publish(self, run: Run) -> None:
-        """It has no model file."""
+    publishes = False
 
 
 class Maml(Baseline):

@@ -30,7 +30,7 @@ def test_new_classes_are_learnt_and_old_ones_kept(learnt, trained, parts, more_p
     assert growdet.load(learnt).classes == ["nut", "key", "gear", "spanner"]
     assert growdet.evaluate(learnt, more_parts, classes=["gear", "spanner"]).ap50 > 0.7
     assert growdet.evaluate(learnt, parts).ap50 > 0.9 * growdet.evaluate(trained, parts).ap50
-    assert "AP before" in (learnt / "report.html").read_text()
+    assert "Change in recall" in (learnt / "report.html").read_text()
 
 
 def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained, more_parts, tmp_path):
@@ -41,7 +41,7 @@ def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained,
     quick = "--batch", 4, "--epochs", 1, "--out", tmp_path / "run"
     code, _, err = cli("learn", file, more_parts, "--classes", "spanner", *quick)
     assert code == 0 and f"earlier classes, in {trained / 'memory'}" in err
-    assert "after, on 7 validation images" in err
+    assert "Earlier classes: 3 tested" in err
 
 
 def test_old_prototypes_and_whitenings_are_frozen(learnt, trained):

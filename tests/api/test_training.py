@@ -49,7 +49,7 @@ def test_the_run_folder_explains_the_model(trained):
     assert json.loads((trained / "settings.json").read_text())["epochs"] == 20
     rows = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
     assert rows[-1]["loss/box"] < rows[0]["loss/box"]
-    assert "validation images" in (trained / "report.html").read_text()
+    assert "validation photos" in (trained / "report.html").read_text()
     assert (trained / "model.safetensors").stat().st_size < 10e6
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from growdet.data.dataset import Dataset, Sample
+from growdet.data.folds import hold_out
 from growdet.methods import pseudo
 from growdet.methods.domain import DomainClassifier, reverse_gradient
-from growdet.methods.semi_supervised import hold_out
 from growdet.structures import Boxes, Kind, Target
 
 
@@ -80,7 +80,7 @@ def test_holding_out_never_takes_a_class_away(seed, tmp_path):
     samples = [
         Sample(tmp_path / str(n), 50, 50, Target(apart([1, 1], pair))) for n, pair in enumerate(labels)
     ]
-    dataset, held = Dataset(list("abcdefgh"), samples), hold_out(samples, seed)
+    dataset, held = Dataset(list("abcdefgh"), samples), hold_out([[sample] for sample in samples], 3, seed)
     rest = Dataset(dataset.classes, [sample for sample in samples if sample not in held])
     assert 0 < len(held) <= 3 and len(rest.samples) + len(held) == 12
     assert all(rest.box_counts()[name] for name, count in dataset.box_counts().items() if count)

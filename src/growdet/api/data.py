@@ -1,5 +1,6 @@
 """The verbs that need no model, and the options of every verb that takes DATA."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from growdet.data.dataset import Dataset
 from growdet.data.inputs import Inputs
 from growdet.data.reading import read_splits
 from growdet.data.writing import DatasetFormat, claim_dataset_folder, write_dataset
+from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.progress import SILENT, Watcher
 
@@ -41,9 +43,31 @@ def introduce(role: str, dataset: Dataset, watcher: Watcher) -> None:
         watcher.warn(f"{hidden} more like these: growdet check lists them all")
 
 
-def check(data: PathLike, **options: Unpack[DataOptions]) -> CheckReport:
-    """Count what DATA holds, and list every problem with its file, its line and what to do."""
-    return check_dataset(data, **options)
+def check(
+    data: PathLike,
+    *,
+    audit: bool = False,
+    minutes: float | None = None,
+    started: float | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    watcher: Watcher = SILENT,
+    **options: Unpack[DataOptions],
+) -> CheckReport:
+    """Count what DATA holds, and list every problem with its file, its line and what to do.
+
+    With `audit`, the report also has `suspects`: likely mistakes in the labels. That trains models, for at most
+    `minutes` from `started`, which is by time.monotonic.
+    """
+    started = started or time.monotonic()
+    if minutes is not None and not audit:
+        raise GrowdetError("--minutes is the time for an audit: add --audit")
+    report = check_dataset(data, **options)
+    if not (audit and report.usable):
+        return report
+    from growdet.api import auditing
+
+    return auditing.audit(report, data, minutes, started, (device, precision), watcher, **options)
 
 
 def convert(

@@ -17,7 +17,11 @@ def info(model: ModelLike) -> dict[str, Any]:
     loaded = load(model)
     if export := loaded.exported:
         counts = {name: export.facts.get(name, 0) for name in ("parameters", "frozen_parameters")}
-        return export.card.model_dump() | counts | {"export": {"format": export.format} | export.facts}
+        return (
+            export.card.model_dump(mode="json", exclude={"trained_on"})
+            | counts
+            | {"export": {"format": export.format} | export.facts}
+        )
     return _described(loaded.detector)
 
 
@@ -30,4 +34,4 @@ def _named(name: str) -> Detector | None:
 def _described(detector: Detector) -> dict[str, Any]:
     from growdet.inference.torch_engine import count_parameters
 
-    return detector.card.model_dump() | count_parameters(detector)
+    return detector.card.model_dump(mode="json", exclude={"trained_on"}) | count_parameters(detector)

@@ -75,7 +75,7 @@ def enroll(
     if generated and landmarks and not finds_points:
         raise GrowdetError("this model was trained on boxes: enrol the landmarks into base")
     landmarks |= finds_points
-    supports = None if data is None else _read_boxes("Examples", data, watcher, landmarks, options)
+    supports = labelled = None if data is None else _read_boxes("Examples", data, watcher, landmarks, options)
     if supports and shots:
         supports = enrolment.pick_shots(supports, shots, seed)
     if generated and supports:
@@ -83,7 +83,7 @@ def enroll(
     opposed = None if negatives is None else _read_boxes("Negatives", negatives, watcher, landmarks, {})
     if landmarks and not finds_points:
         detector = enrolment.for_landmarks(detector)
-    return _keep(enrolment.enrol(detector, supports, opposed, source.device, watcher), source, out)
+    return _keep(enrolment.enrol(detector, supports, opposed, source.device, watcher, labelled), source, out)
 
 
 def forget(model: ModelLike, *classes: str, out: PathLike | None = None, overwrite: bool = False) -> Model:

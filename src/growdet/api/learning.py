@@ -45,8 +45,8 @@ def learn(
         open_run(settings, run, read.training)
         detector = run.device.place(with_classes(copy.deepcopy(earlier), read.training.classes))
         recipe = recipe_for(detector, read.training, settings, run)
-        trained, memory, sections = learn_after(earlier, before, recipe, read)
-        return close_run(trained, recipe, read, memory, sections)
+        taught, memory = learn_after(earlier, before, recipe, read)
+        return close_run(taught, recipe, read, memory)
 
 
 def _memory_of(source: Model, classes: list[str], run: Run) -> Memory:

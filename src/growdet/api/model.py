@@ -52,7 +52,8 @@ class Model:
         engines.check_options(engine, precision)
         self._origin, self.path, self._ancestor = detector, path, ancestor
         self.device_options, self.engine_option = (device, precision), engine
-        self.metrics: Metrics | None = None  # as measured at the end of the training that returned it
+        self.metrics: Metrics | None = None  # on unseen photos, from the training that returned it
+        self._with_unknown: tuple[float, Model] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Each process chooses its own device and engine.
@@ -132,6 +133,19 @@ class Model:
         )
         other.metrics = self.metrics
         return other
+
+    def with_unknown(self, conf: float) -> Model:
+        """What `predict(unknown=True)` runs. The latest is kept, since making its engine takes time."""
+        from growdet.models.grow import with_unknown
+
+        with FIRST_USE:
+            if self._with_unknown is None or self._with_unknown[0] != conf:
+                detector = with_unknown(self.detector, conf)
+                self._with_unknown = (
+                    conf,
+                    Model(detector, self.path, *self.device_options, self.engine_option),
+                )
+            return self._with_unknown[1]
 
     def __repr__(self) -> str:
         return f"<growdet {self.card.architecture} with {len(self.classes)} classes>"

@@ -29,6 +29,7 @@ from growdet.inference.tracking import Tracker as Tracker
 from growdet.models.card import MAX_DETECTIONS
 from growdet.progress import SILENT, Follower, Watcher
 from growdet.structures import Boxes
+from growdet.structures.results import UNKNOWN
 
 
 def check_conf(conf: float | None) -> None:
@@ -50,6 +51,7 @@ def predict(
     *sources: Any,
     conf: float | None = None,
     classes: Sequence[str] | None = None,
+    unknown: bool = False,
     max_detections: int = MAX_DETECTIONS,
     tile: bool = False,
     tile_size: int | None = None,
@@ -85,10 +87,12 @@ def predict(
     if group and not all(isinstance(each, Path) for each in media):
         raise GrowdetError("torchrun shares files among its processes: predict a camera or stream without it")
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
-    if unknown := [name for name in classes or () if name not in loaded.classes]:
-        raise GrowdetError(f"the model has no class '{unknown[0]}': growdet info lists its classes")
+    if missing := [name for name in classes or () if name not in loaded.classes]:
+        raise GrowdetError(f"the model has no class '{missing[0]}': growdet info lists its classes")
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
+    if unknown:
+        loaded, classes = loaded.with_unknown(threshold), classes and [*classes, UNKNOWN]
     watcher = watcher if not group or group.is_rank_zero else Follower()
     pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine

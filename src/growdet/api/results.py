@@ -23,6 +23,7 @@ from growdet.inference.counting import Counts
 from growdet.inference.pictures import PICTURE_SUFFIXES, THREADS, names_a_file, write_pictures
 from growdet.inference.prediction import Prediction
 from growdet.progress import Progress, Watcher
+from growdet.structures.results import UNKNOWN
 
 FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".json": "coco", ".csv": "csv"}
 FOLDER_FORMATS = "images", "crops", *LABEL_SUFFIXES
@@ -198,4 +199,4 @@ def _crops(predictions: Iterable[Prediction]) -> Iterator[tuple[str, bytes]]:
             left, top, content = floor(x1), floor(y1), io.BytesIO()
             crop = picture.crop((left, top, max(ceil(x2), left + 1), max(ceil(y2), top + 1)))
             crop.save(content, "JPEG", quality=95)
-            yield f"{folders[found.name]}/{stem}_{number}.jpg", content.getvalue()
+            yield f"{folders[found.name or UNKNOWN]}/{stem}_{number}.jpg", content.getvalue()

@@ -25,13 +25,12 @@ from growdet.data.pool import Pool
 from growdet.data.reading import read_dataset, read_validation
 from growdet.errors import DataError, GrowdetError
 from growdet.evaluation.metrics import Metrics
-from growdet.evaluation.report import Section
 from growdet.files import PathLike, files_under, write_atomic
 from growdet.methods import lucir
 from growdet.methods.enrolment import refuse_near_names
 from growdet.methods.memory import Memory
 from growdet.methods.semi_supervised import ALONE_FILE, POOLED_FILE
-from growdet.methods.teaching import Data
+from growdet.methods.teaching import Data, Taught
 from growdet.models.card import Card
 from growdet.models.detector import Detector
 from growdet.models.device import Device
@@ -39,7 +38,7 @@ from growdet.models.file import load_detector
 from growdet.models.locating import MEMORY_FOLDER, MODEL_FILE
 from growdet.models.resnets import set_exemplar_means
 from growdet.progress import SILENT, Follower, Watcher
-from growdet.training.final_evaluation import score_and_report
+from growdet.training.final_evaluation import evaluate_and_report
 from growdet.training.plan import Plan
 from growdet.training.process_group import ProcessGroup
 from growdet.training.recipe import Recipe
@@ -136,7 +135,7 @@ def finished_model(run: Run) -> Model | None:
             "finished" in plan for plan in read_rows(run.folder / PLAN_FILE)
         ):
             return True
-        if (run.folder / LOG_FILE).exists() and not any((run.folder / CHECKPOINTS).glob("*.safetensors")):
+        if (run.folder / LOG_FILE).exists() and not run.has_checkpoints:
             raise GrowdetError(
                 f"{run.folder} has lost its checkpoints, so it cannot go on: use its model as it is, or train again"
             )
@@ -257,20 +256,20 @@ def _digest(dataset: Dataset) -> str:
     return digest.hexdigest()
 
 
-def close_run(
-    model: Detector, recipe: Recipe, read: Data, memory: Memory, sections: Sequence[Section]
-) -> Model:
+def close_run(taught: Taught, recipe: Recipe, read: Data, memory: Memory) -> Model:
     """Store the memory, the model and the report."""
-    run = recipe.run
+    model, run = taught.model, recipe.run
     if model.card.task == "classification":
         found = lucir.features_at_objects(model, recipe, memory.samples)
         set_exemplar_means(
             model, lucir.unit_means(found[0], len(memory.classes)) if found else torch.zeros(())
         )
 
-    def close() -> tuple[Card, Metrics]:
+    def close() -> tuple[Card, Metrics | None]:
         model.card = model.card.but(memory=memory.write(run.folder, recipe.rule))
-        metrics = score_and_report(model, recipe, read.training, read.validation, sections)
+        metrics = evaluate_and_report(
+            model, recipe, read.training, read.validation, taught.unseen, taught.sections
+        )
         return model.card, metrics
 
     model.card, metrics = run.group.agree(close)

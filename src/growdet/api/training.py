@@ -62,6 +62,6 @@ def train(
             pool = draw_pool(read.pool, MOST_POOL, run, guide.card.input.levels) if read.pool else []
             dataset, read = taught_by(guide.engine, dataset, pool, run), replace(read, pool=None)
         recipe = recipe_for(detector, dataset, settings, run)
-        trained, sections = teach(recipe, Supervised, read)
-        memory = Memory(dataset.classes).with_exemplars(trained, recipe, read.training.labelled)
-        return close_run(trained, recipe, read, memory, sections)
+        taught = teach(recipe, Supervised, read)
+        memory = Memory(dataset.classes).with_exemplars(taught.model, recipe, read.training.labelled)
+        return close_run(taught, recipe, read, memory)

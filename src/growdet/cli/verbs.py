@@ -8,38 +8,15 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 import growdet
+from growdet.cli.scores import show_estimate, show_metrics, show_own_scores, show_suspects
 from growdet.cli.terminal import Terminal, show, show_table
 
 if TYPE_CHECKING:
-    from growdet.evaluation.metrics import Metrics
     from growdet.inference.prediction import Prediction
-
-OWN_SCORES = {"accuracy": "Accuracy", "pck": "Points within a tenth of their object (PCK)"}
 
 
 def _show_json(value: dict[str, Any]) -> None:
     print(dumps(value, indent=2))
-
-
-def _show_metrics(metrics: Metrics) -> None:
-    def row(name: str, objects: int, *shares: float) -> list[object]:
-        return [name, objects, *(f"{100 * share:.1f}" for share in shares)]
-
-    rows = []
-    for name, ap in metrics.per_class.items():
-        counts = metrics.per_class_counts[name]
-        rows.append(
-            row(name, counts.objects, ap, metrics.per_class_ap50[name], counts.precision, counts.recall)
-        )
-    rows.append(
-        row("all", metrics.counts.objects, metrics.ap, metrics.ap50, metrics.precision, metrics.recall)
-    )
-    show_table(["class", "objects", "AP", "AP50", "precision", "recall"], rows)
-    show(
-        f"Precision and recall are at confidence {metrics.threshold:.2f}. AP counts up to "
-        f"{metrics.max_detections} detections per class and image.",
-        *(f"{OWN_SCORES[name]}: {100 * share:.1f}" for name, share in metrics.own.items()),
-    )
 
 
 def _next_step(model: object) -> str:
@@ -48,8 +25,9 @@ def _next_step(model: object) -> str:
 
 def _show_run(terminal: Terminal, model: growdet.Model) -> None:
     terminal.clear()
-    if model.metrics and model.path:
-        _show_metrics(model.metrics)
+    if model.path:
+        show_estimate(model.card)
+        show_own_scores(model.metrics)
         folder = model.path.parent
         show(f"Report: {folder / 'report.html'}", _next_step(folder))
 
@@ -77,6 +55,7 @@ def run_ui(terminal: Terminal, **options: Any) -> None:
 def run_enroll(terminal: Terminal, **options: Any) -> None:
     model = growdet.enroll(watcher=terminal, **options)
     terminal.clear()
+    show_estimate(model.card)
     show(f"Wrote {model.path}, with {len(model.classes)} classes", _next_step(model.path))
 
 
@@ -89,7 +68,7 @@ def run_demo(terminal: Terminal, **options: Any) -> None:
     options.pop("started", None)  # its minutes are those of its training alone
     demo = growdet.demo(watcher=terminal, **options)
     terminal.clear()
-    _show_metrics(demo.metrics)
+    show_metrics(demo.metrics)
     show(
         f"Picture: {demo.picture}", f"Report: {demo.report}", "Next: growdet train YOUR_DATA --out runs/first"
     )
@@ -101,7 +80,7 @@ def run_eval(terminal: Terminal, json: bool = False, **options: Any) -> None:
     if json:
         _show_json(metrics.to_dict())
     else:
-        _show_metrics(metrics)
+        show_metrics(metrics)
 
 
 def run_predict(
@@ -132,7 +111,7 @@ def run_predict(
 
 
 def _found_in(result: Prediction) -> str:
-    counts = Counter(found.name for found in result).most_common()
+    counts = Counter(found.name or "unknown" for found in result).most_common()
     text = ", ".join(f"{count} {name}" for name, count in counts) or "nothing"
     if result.counts and result.counts.inside is not None:
         text += f" ({sum(result.counts.inside.values())} in the zone)"
@@ -158,12 +137,15 @@ def run_info(terminal: Terminal, model: str, json: bool = False) -> None:
         f"Made by: {', '.join(str(step.get('verb')) for step in facts['lineage']) or 'nothing yet'}",
         f"Classes ({len(facts['classes'])}): {', '.join(facts['classes'])}",
     )
+    if facts["estimate"]:
+        show_estimate(growdet.load(model).card)
     if export := facts.get("export"):
         show(f"Export: {export['format']}, {export.get('precision')}")
 
 
 def run_check(terminal: Terminal, json: bool = False, **options: Any) -> int:
-    report = growdet.check(**options)
+    report = growdet.check(watcher=terminal, **options)
+    terminal.clear()
     if json:
         _show_json(report.to_dict())
     else:
@@ -185,6 +167,8 @@ def run_check(terminal: Terminal, json: bool = False, **options: Any) -> int:
             f"Problems: {len(report.problems)}."
             + ("" if report.usable else " Training cannot start until the errors are mended.")
         )
+        if hasattr(report, "suspects") and hasattr(report, "audited"):
+            show_suspects(report.suspects, report.audited)
     return 0 if report.usable else 1
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from growdet.data.drawing import draw_note, draw_region
 from growdet.errors import GrowdetError
 from growdet.structures import Floats
+from growdet.structures.results import UNKNOWN
 
 if TYPE_CHECKING:
     from growdet.inference.prediction import Prediction
@@ -140,7 +141,7 @@ class Counting:
             names.append(found.name)
             if found.track is not None:
                 names[-1] = self._follow(
-                    found.track, found.name, found.score, np.array(found.point), size.min()
+                    found.track, found.name or UNKNOWN, found.score, np.array(found.point), size.min()
                 )
         if self._number % FORGOTTEN_AFTER == 0:
             oldest = self._number - FORGOTTEN_AFTER

@@ -43,7 +43,7 @@ class Prediction(Result):
             confidence=self.boxes.scores.copy(),
             class_id=self.boxes.labels.copy(),
             tracker_id=None if self.tracks is None else np.array(self.tracks, int),
-            data={"class_name": np.array([found.name for found in self], str)},
+            data={"class_name": np.array([self.classes[label] for label in self.boxes.labels], str)},
         )
 
     def _repr_jpeg_(self) -> bytes:

@@ -12,7 +12,7 @@ from growdet.data.views import View
 from growdet.disk_cache import DiskCache
 from growdet.inference.feature_cache import FeatureCache, cached_tensors
 from growdet.inference.torch_engine import fused
-from growdet.inference.view_prediction import predict_sample
+from growdet.inference.view_prediction import ViewEngine, predict_sample
 from growdet.models.card import MAX_DETECTIONS, Card
 from growdet.models.detector import Detector
 from growdet.models.device import Device
@@ -43,13 +43,29 @@ def joined(parts: Sequence[Proposals]) -> Proposals:
     return replace(every, embeddings=every.embeddings.float())
 
 
+@torch.no_grad()
+def propose(engine: ViewEngine, view: View, conf: float, limit: int) -> Proposals:
+    """On the CPU, with float16 embeddings."""
+    with engine.device.autocast():
+        passed = engine.detector(*engine.inputs([view]))
+    # The predictor asks every engine for one more than its limit, to learn whether there were more.
+    (found,) = engine.detector.locator.propose(passed.outputs, passed.features, conf, limit + 1)
+    return Proposals(
+        *(each.cpu() for each in vars(replace(found, embeddings=found.embeddings.half())).values())
+    )
+
+
 class ProposalExtractor:
     """Runs the encoder and the locator. Only proposals that could score over `conf` are kept."""
 
     def __init__(
         self, detector: Detector, device: Device, conf: float = LEAST_SCORE, held: int = HELD_PHOTOS
     ) -> None:
-        self.detector, self.device, self.conf = device.place(fused(detector)).eval(), device, conf
+        self.detector, self.device, self.conf = (
+            device.place(fused(detector)).eval(),
+            device,
+            float(detector.least_raw(conf)),
+        )
         # Features are 2 MB a photo, so those of a photo that is only searched are not written.
         self.features = FeatureCache(self.detector, device, memory_bytes=0, writes=False)
         self.disk = DiskCache("proposals")
@@ -80,15 +96,9 @@ class ProposalExtractor:
         }
         return PhotoProposals(sample, tiles)
 
-    @torch.no_grad()
     def _propose(self, view: View) -> list[Tensor]:
-        with self.device.autocast():
-            passed = self.detector(*self.features.inputs([view]))
-        # The predictor asks every engine for one more than its limit, to learn whether there were more.
-        (found,) = self.detector.locator.propose(
-            passed.outputs, passed.features, self.conf, MAX_DETECTIONS + 1
-        )
-        return list(vars(replace(found, embeddings=found.embeddings.half())).values())
+        engine = ViewEngine(self.detector, self.device, self.features.inputs)
+        return list(vars(propose(engine, view, self.conf, MAX_DETECTIONS)).values())
 
 
 class _NamedProposals:
@@ -112,7 +122,12 @@ class _NamedProposals:
         return self.detector.select(self.candidates[view], conf, limit).to_boxes()
 
 
-def detect(detector: Detector, photos: Sequence[PhotoProposals], conf: float = LEAST_SCORE) -> list[Boxes]:
+def detect(
+    detector: Detector,
+    photos: Sequence[PhotoProposals],
+    conf: float = LEAST_SCORE,
+    limit: int = MAX_DETECTIONS,
+) -> list[Boxes]:
     """What `predict` finds in each photo. `detector` is on the CPU, and has the extractor's locator."""
     engine = _NamedProposals(detector, photos) if photos else None
-    return [predict_sample(engine, photo.sample, conf) for photo in photos]
+    return [predict_sample(engine, photo.sample, conf, limit) for photo in photos]

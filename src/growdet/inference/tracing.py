@@ -134,7 +134,9 @@ def snapshot(detector: Detector) -> Detector:
 
 def stage_keys(detector: Detector) -> list[str]:
     """What names each stage. A shared backbone is a stage of its own, so that it is compiled once for all."""
-    digest = hashlib.sha256(detector.card.model_dump_json(exclude={"lineage", "threshold"}).encode())
+    digest = hashlib.sha256(
+        detector.card.model_dump_json(exclude={"lineage", "threshold", "estimate", "trained_on"}).encode()
+    )
     for name, tensor in detector.state_dict().items():
         if not name.startswith("auxiliary."):
             digest.update(f"{name}{tensor.shape}".encode())

@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 
-from growdet.data.dataset import Sample
+from growdet.data.dataset import Sample, by_class
 from growdet.evaluation.metrics import evaluate
 from growdet.evaluation.report import Section
 from growdet.methods import lucir
 from growdet.methods.incremental import Past
 from growdet.methods.incremental_classifier import ClassifierPast
 from growdet.methods.memory import Memory
-from growdet.methods.teaching import Data, teach
+from growdet.methods.self_test import Retention, announce, of_exemplars
+from growdet.methods.teaching import Data, Taught, teach
 from growdet.models.cosine import cosine_layers
 from growdet.models.detector import Detector
 from growdet.training import plan
@@ -22,9 +24,7 @@ from growdet.training.validation import detect_all
 MOST_COMPARED = 150  # images
 
 
-def learn_after(
-    earlier: Detector, before: Memory, recipe: Recipe, data: Data
-) -> tuple[Detector, Memory, list[Section]]:
+def learn_after(earlier: Detector, before: Memory, recipe: Recipe, data: Data) -> tuple[Taught, Memory]:
     """Train the recipe's model, which is `earlier` with room for the new classes."""
     run = recipe.run
     past = (ClassifierPast if earlier.card.task == "classification" else Past)(
@@ -34,7 +34,8 @@ def learn_after(
     balances = bool(
         cosine_layers(recipe.model) and before.samples and recipe.settings.exemplars(len(before.classes))
     )
-    model, sections = teach(recipe, past.objective, data, [Phase.COMPARING, *[Phase.BALANCING] * balances])
+    taught = teach(recipe, past.objective, data, [Phase.COMPARING, *[Phase.BALANCING] * balances])
+    model = taught.model
     memory = before.with_exemplars(model, recipe, data.training.labelled)
     if balances and memory.samples:
         lesson = past.lesson(
@@ -42,7 +43,8 @@ def learn_after(
         )
         model = Loop(lucir.Balancing(lesson), recipe.schedule(run.plan.budget(plan.BALANCING)), run).fit()
     validation = data.validation.labelled if data.validation else []
-    return model, memory, [*sections, _before_and_after(earlier, model, recipe, validation, before.samples)]
+    section = _before_and_after(earlier, model, recipe, validation, before.samples)
+    return Taught(model, taught.unseen, [*taught.sections, section]), memory
 
 
 def _before_and_after(
@@ -52,27 +54,56 @@ def _before_and_after(
     validation: Sequence[Sample],
     memory: Sequence[Sample],
 ) -> Section:
+    """Each earlier class is tested on the best evidence that there is for it."""
     old, run = earlier.card.classes, recipe.run
-    showing = [sample for sample in validation if (sample.boxes.objects.labels < len(old)).any()]
-    samples = showing or memory
-    if not samples:
-        verdict = "There is no labelled image of the earlier classes to score: give some with --val."
-        run.say(verdict)
-        return Section("Earlier classes", verdict)
-    samples, tables = samples[:: len(samples) // MOST_COMPARED + 1], []
-    for model, budget in (earlier, run.plan.budget(plan.COMPARING)), (trained, None):
-        samples, found = detect_all(model, recipe.loader, samples, "comparing", budget)
-        truths = [sample.boxes[sample.boxes.labels < len(old)] for sample in samples]
-        tables.append(
-            evaluate(truths, [boxes[boxes.labels < len(old)] for boxes in found], old, 0.5, model.card.task)
+    validated = {label: each for label, each in by_class(validation).items() if label < len(old)}
+    remembered = {label: each for label, each in by_class(memory).items() if label < len(old)}
+    showing = remembered | validated
+    samples = [sample for sample in dict.fromkeys(chain(*zip_longest(*showing.values()))) if sample]
+    budget, sightings = run.plan.budget(plan.COMPARING), []
+    first = {each[0] for each in showing.values()}  # these show every class, and are never skipped
+    for model in earlier, trained:
+        seen, found = detect_all(
+            model, recipe.loader, samples[:MOST_COMPARED], "comparing", budget, least=len(first)
         )
-    before, after = tables
-    images = "validation images" if showing else "images of the memory, which both models trained on"
-    change = f"AP {100 * before.ap:.1f} before and {100 * after.ap:.1f} after"
-    verdict = f"Earlier classes: {change}, on {len(samples)} {images}."
-    run.say(verdict)
+        samples, budget = seen, Budget()
+        sightings.append(dict(zip(seen, found, strict=True)))
+
+    by_name = {each.name: each for each in of_exemplars(earlier, trained)} if earlier.family.proposes else {}
+    for labels, kind in (
+        (remembered, "objects in the memory"),
+        (validated, "objects in the validation photos"),
+    ):
+        tested = [sample for sample in samples if (sample in validation) == (labels is validated)]
+        before, after = (
+            evaluate(
+                [s.boxes for s in tested],
+                [found[s] for s in tested],
+                _names(tested, trained),
+                card.threshold,
+                card.task,
+            )
+            for found, card in zip(sightings, (earlier.card, trained.card), strict=True)
+        )
+        for name in (old[label] for label in labels if old[label] in before.per_class):
+            recalls = before.per_class_recall[name], after.per_class_recall[name]
+            on_photos = Retention(name, *recalls, before.per_class_counts[name].objects, kind)
+            if labels is validated or not (name in by_name and by_name[name].suffers):
+                by_name[name] = on_photos
+    results = [by_name[name] for name in old if name in by_name]
+    verdict = announce(results, "add photos of it to the data, and learn again", run.watcher)
+    if untested := [name for name in old if name not in by_name]:
+        run.say(note := f"No photo shows {', '.join(untested)}: give some with --val to test them.")
+        verdict += f" {note}"
     rows = [
-        [name, f"{100 * ap:.1f}", f"{100 * after.per_class[name]:.1f}"]
-        for name, ap in before.per_class.items()
+        [each.name, f"{each.objects} {each.tested_on}", f"{100 * (each.after - each.before):+.0f}"]
+        for each in results
     ]
-    return Section("Earlier classes", verdict, [["Class", "AP before", "AP after"], *rows])
+    text = f"{verdict} Both models were taught the memory and the stored examples, so those show only a gross loss."
+    return Section("Earlier classes", text, [["Class", "Tested on", "Change in recall, in points"], *rows])
+
+
+def _names(samples: Sequence[Sample], model: Detector) -> list[str]:
+    """The model's classes, and a place for any more that validation labels."""
+    count = 1 + max((int(sample.boxes.labels.max(initial=0)) for sample in samples), default=0)
+    return [*model.card.classes, *map(str, range(len(model.card.classes), count))]

@@ -10,22 +10,28 @@ import numpy as np
 import torch
 
 from growdet.data.dataset import Dataset, Sample
+from growdet.data.folds import FOLDS, checksums, near_copies, split_folds
 from growdet.data.views import InputRule, View
 from growdet.errors import DataError, ModelError
+from growdet.evaluation.estimate import Unseen, estimate
 from growdet.inference.feature_cache import FeatureCache
-from growdet.inference.proposals import ProposalExtractor
+from growdet.inference.proposals import ProposalExtractor, detect
+from growdet.methods import self_test
 from growdet.models import catalog
 from growdet.models.detector import Detector
 from growdet.models.device import Device
+from growdet.models.estimate import Estimate
 from growdet.models.starting import with_classes
 from growdet.progress import Progress, Watcher
 from growdet.prototypes.classifier import Prototype, PrototypeClassifier
 from growdet.prototypes.fitting import fit
 from growdet.prototypes.support import SupportSet
 from growdet.structures import Affine, Target
+from growdet.training.validation import TESTING
 
 CROP_CANVAS, CROP_SIDE = 224, 140  # a crop is shown at an object's usual size, with room around it
 POINT_CALIBRATION, POINT_THRESHOLD = (20.0, -10.0), 0.3
+MOST_TESTED, POOR_AP50 = 60, 0.15  # photos; a class that scores less needs the locator trained
 NEARLY_THE_SAME = 0.9  # cosine between two prototypes
 
 
@@ -73,15 +79,19 @@ def _support_views(sample: Sample, rule: InputRule, crop: bool) -> list[View]:
 
 
 def _support_set(
-    model: Detector, supports: Dataset | None, negatives: Dataset | None, device: Device, watcher: Watcher
+    model: Detector,
+    supports: Dataset | None,
+    negatives: Dataset | None,
+    extractor: ProposalExtractor | None,
+    device: Device,
+    watcher: Watcher,
 ) -> SupportSet:
     support, cache = SupportSet(), FeatureCache(model, device)
-    extractor = ProposalExtractor(model, device, held=0) if model.card.is_general else None
     work = [(each, sample) for each in (supports, negatives) if each for sample in each.samples]
     for position, (dataset, sample) in enumerate(work):
         watcher.advance(Progress("reading images", position / len(work)))
         examples = cache.examples(sample, _support_views(sample, cache.rule, dataset.crops))
-        if extractor and not dataset.crops and len(examples):
+        if extractor and model.card.is_general and not dataset.crops and len(examples):
             examples = replace(examples, context=extractor.context(sample))
         support.add(position, *((examples, None) if dataset is supports else (examples[:0], examples)))
     return support
@@ -101,7 +111,7 @@ def with_support(
     shown = {
         name: summary.objects for label, (name, _) in classes.items() if (summary := support.summary(label))
     }
-    model.card = model.card.but(classes=[name for name, _ in classes.values()])
+    model.card = model.card.with_classes(dict(classes.values()))
     if shown or any(map(support.negatives, classes)):
         model.card = model.card.after("enroll", boxes=shown)
     return model
@@ -113,8 +123,12 @@ def enrol(
     negatives: Dataset | None,
     device: Device,
     watcher: Watcher,
+    labelled: Dataset | None = None,
 ) -> Detector:
-    """A copy of `model` with the classes of `supports` added, or given more examples if it has them."""
+    """A copy of `model` with the classes of `supports` added, or given more examples if it has them.
+
+    It is tested on every class. If `supports` are some of the boxes of `labelled`, the test counts them all.
+    """
     known = model.card.classes
     shown = [name for name, count in supports.box_counts().items() if count] if supports else []
     refuse_near_names(known, shown)
@@ -125,10 +139,12 @@ def enrol(
             f"a negative must be labelled with the class that it is not; there is no {unknown[0]}"
         )
     supports, negatives = (each and each.with_classes(classes) for each in (supports, negatives))
-    support = _support_set(model, supports, negatives, device, watcher)
-    model = with_support(model, support, {label: (name, name) for label, name in enumerate(classes)})
+    extractor = ProposalExtractor(model, device, held=MOST_TESTED) if model.family.proposes else None
+    support = _support_set(model, supports, negatives, extractor, device, watcher)
+    rows = {label: (name, name) for label, name in enumerate(classes)}
+    grown = with_support(model, support, rows)
 
-    vectors, whitening_of = model.classifier.vectors.float(), model.classifier.whitening_of
+    vectors, whitening_of = grown.classifier.vectors.float(), grown.classifier.whitening_of
     for label in range(max(1, len(known)), len(classes)):
         similarity = (vectors @ vectors[label] * (whitening_of == whitening_of[label]))[:label]
         if similarity.max() > NEARLY_THE_SAME:
@@ -136,7 +152,53 @@ def enrol(
                 f"'{classes[label]}' looks nearly the same as '{classes[int(similarity.argmax())]}', so they will "
                 "be confused: add examples or negatives, or train them apart with growdet learn"
             )
-    return model
+    retained = self_test.of_exemplars(model, grown) if known else []
+    if retained:
+        self_test.announce(retained, "give such objects as --negatives, or train with growdet learn", watcher)
+
+    # The figures of a class that has changed no longer hold.
+    changed = {*shown, *opposed, *(each.name for each in retained if each.suffers)}
+    kept = grown.card.estimate and grown.card.estimate.renamed({n: n for n in known if n not in changed})
+    if extractor and supports and not supports.crops:
+        whole = {sample.path: sample for sample in (labelled or supports).with_classes(classes).samples}
+        samples = [whole[sample.path] for sample in supports.samples]
+        if own := _tested(model, support, rows, samples, extractor, watcher):
+            kept = kept.joined(own) if kept else own
+    grown.card = grown.card.but(estimate=kept)
+    return grown
+
+
+def _tested(
+    model: Detector,
+    support: SupportSet,
+    rows: Mapping[int, tuple[str, str]],
+    samples: Sequence[Sample],
+    extractor: ProposalExtractor,
+    watcher: Watcher,
+) -> Estimate | None:
+    """The estimate for the classes of the support set, by cross-validation. `samples` are its photos, in order."""
+    classes, taught = [name for name, _ in rows.values()], set(model.card.trained_on.split())
+    fresh = [sample for sample in samples[:MOST_TESTED] if not taught & checksums(sample, classes)]
+    folds = split_folds(near_copies(fresh), FOLDS, seed=0) if fresh else []
+    found, untested = [], {label for label in rows if not support.rows[label]}
+    for index, fold in enumerate(folds):
+        watcher.advance(Progress(TESTING, index / len(folds)))
+        rest = support.of(place for place, sample in enumerate(samples) if sample not in fold)
+        untested |= {label for label in rows if not rest.rows[label]}
+        found += detect(with_support(model, rest, rows), [*map(extractor, fold)])
+    found = [boxes[~np.isin(boxes.labels, list(untested))] for boxes in found]
+    unseen = Unseen(
+        [sample for fold in folds for sample in fold], found, "cross-validation", frozenset(untested)
+    )
+    if not unseen.suffices:
+        return None
+    metrics = unseen.metrics(classes, model.card.threshold, model.card.task)
+    if poor := [name for name, ap50 in metrics.per_class_ap50.items() if ap50 < POOR_AP50]:
+        watcher.warn(
+            f"enrolment finds few of its own examples of {', '.join(poor)}: train on them instead, with "
+            "growdet learn MODEL DATA --minutes 1 --out RUN"
+        )
+    return estimate(unseen, metrics, classes, model.card.task)
 
 
 def forget(model: Detector, names: Sequence[str]) -> Detector:

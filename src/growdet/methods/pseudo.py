@@ -68,7 +68,9 @@ def discounted(found: Sequence[Boxes], expected: Floats) -> list[Boxes]:
 def one_label_each(found: Boxes) -> Boxes:
     """Drop the lesser names of an object. `found` is best first."""
     return found[
-        suppress(torch.from_numpy(found.xyxy), torch.from_numpy(found.scores), SAME_OBJECT_IOU).numpy()
+        suppress(
+            torch.from_numpy(found.xyxy), torch.from_numpy(found.scores), SAME_OBJECT_IOU, len(found)
+        ).numpy()
     ]
 
 

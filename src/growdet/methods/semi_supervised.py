@@ -1,13 +1,10 @@
 """A run with an unlabelled pool: labels alone, then the pool too, and the better of the two is kept."""
 
 import copy
-import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from growdet.data.dataset import Sample
@@ -22,7 +19,7 @@ from growdet.methods.teacher_student import TeacherStudent
 from growdet.models.detector import Detector
 from growdet.structures import Affine, Kind, Target
 from growdet.training import plan
-from growdet.training.batches import BatchSource, interleaved
+from growdet.training.batches import BatchSource
 from growdet.training.loop import Loop, Method, averaged_tensors
 from growdet.training.recipe import Recipe
 from growdet.training.run import CHECKPOINTS, Run
@@ -31,27 +28,7 @@ from growdet.training.validation import detect_all
 ALONE_FILE, POOLED_FILE = "labels-only.safetensors", "with-pool.safetensors"
 KEPT_SHARE = 0.3  # of the labels-only weights in a locator that has learnt from a small pool
 SMALL_POOL = 200  # images; a larger one is trusted more
-HELD_SHARE, MOST_VALIDATED = 0.2, 100
-LEAST_IMAGES = 3  # to hold one out
-FINISH_PACE = 0.3
-
-
-def hold_out(samples: Sequence[Sample], seed: int) -> list[Sample]:
-    """Some of the labelled images, or none. Every class keeps at least half of its images."""
-    if len(samples) < LEAST_IMAGES:
-        return []
-    shown = [set(sample.boxes.objects.labels.tolist()) for sample in samples]
-    spare = Counter(
-        {label: count // 2 for label, count in Counter(c for each in shown for c in each).items()}
-    )
-    held: list[Sample] = []
-    for index in np.random.default_rng(seed).permutation(len(samples)):
-        if len(held) < min(math.ceil(HELD_SHARE * len(samples)), MOST_VALIDATED) and all(
-            spare[c] for c in shown[index]
-        ):
-            spare.subtract(shown[index])
-            held.append(samples[index])
-    return held if any(len(sample.boxes.objects) for sample in held) else []
+MOST_VALIDATED = 100
 
 
 def draw_pool(pool: Pool, count: int, run: Run, levels: Levels) -> list[Sample]:
@@ -79,18 +56,19 @@ def draw_pool(pool: Pool, count: int, run: Run, levels: Levels) -> list[Sample]:
 
 
 class PooledRun:
-    """The `held` images test the pool, and are trained on afterwards. With none, `validation` tests it."""
+    """`validation` tests the pool. `held` says that it is a part of the training images."""
 
     def __init__(
-        self, recipe: Recipe, objective: Objective, held: Sequence[Sample], validation: Sequence[Sample]
+        self, recipe: Recipe, objective: Objective, validation: Sequence[Sample], held: bool
     ) -> None:
         self.recipe, self.run, self.objective, self.held = recipe, recipe.run, objective, held
-        self.validation = held or validation[:: len(validation) // MOST_VALIDATED + 1]
+        self.validation = validation[:: len(validation) // MOST_VALIDATED + 1]
 
-    def fit(self, pool: Pool) -> tuple[Detector, Section]:
-        recipe, run, held = self.recipe, self.run, set(self.held)
-        labelled = recipe.start([sample for sample in recipe.dataset.labelled if sample not in held])
-        alone = self._train(self.objective(recipe.model, labelled, "labels alone"), plan.TRAINING)
+    def fit(
+        self, alone: Detector, labelled: BatchSource, pool: Pool
+    ) -> tuple[Detector, Callable[..., Method], Section]:
+        """The better model, and the objective that made it."""
+        recipe, run = self.recipe, self.run
         run.save(alone, ALONE_FILE)
         before = self._score(alone, "labels alone")
 
@@ -99,19 +77,20 @@ class PooledRun:
             pool, recipe.pool_size(run.plan.budget(plan.POOL_ENCODING)), run, recipe.rule.levels
         )
         pooled, after, pictures = alone, None, []
+
+        def with_pool(
+            model: Detector, batches: BatchSource, name: str, burn_in: bool = False
+        ) -> TeacherStudent:
+            return TeacherStudent(self.objective(model, batches, name), recipe, samples, unlabelled, burn_in)
+
         try:
             if drawn:
                 budget = run.plan.budget(plan.POOL_ENCODING)
                 samples, unlabelled = recipe.pool_source(drawn, budget, self.validation)
             if not samples:
                 raise TrainingError("none of its images can be used")
-
-            def with_pool(model: Detector, batches: BatchSource, name: str, burn_in: bool) -> TeacherStudent:
-                lesson = self.objective(copy.deepcopy(model), batches, name)
-                return TeacherStudent(lesson, recipe, samples, unlabelled, burn_in)
-
-            method = with_pool(alone, labelled, "with the pool", burn_in=True)
-            pooled = self._train(method, plan.POOL_TRAINING)
+            method = with_pool(copy.deepcopy(alone), labelled, "with the pool", burn_in=True)
+            pooled = Loop(method, recipe.schedule(run.plan.budget(plan.POOL_TRAINING)), run).fit()
             if not recipe.trains_backbone:
                 _blend(pooled, alone, KEPT_SHARE * min(1, SMALL_POOL / len(samples)))
             run.save(pooled, POOLED_FILE)
@@ -122,20 +101,8 @@ class PooledRun:
         helped = after is not None and after > before
         kept = pooled if helped else alone
         run.save(kept)
-        if self.held:
-            rejoined = recipe.batches(self.held, run.plan.budget(plan.HELD_ENCODING), stream=2)
-            if recipe.support:
-                recipe.support.refit(kept)
-            batches = interleaved(labelled, rejoined, 3)
-            finish: Method = self.objective(copy.deepcopy(kept), batches, "all labels")
-            if helped:
-                finish = with_pool(kept, batches, "all labels", burn_in=False)
-            finish.pace *= FINISH_PACE
-            kept = self._train(finish, plan.ALL_LABELS_TRAINING)
-        return kept, self._section(before, after, len(samples), pictures)
-
-    def _train(self, method: Method, stage: plan.Stage) -> Detector:
-        return Loop(method, self.recipe.schedule(self.run.plan.budget(stage)), self.run).fit()
+        section = self._section(before, after, len(samples), pictures)
+        return kept, with_pool if helped else self.objective, section
 
     def _score(self, model: Detector, name: str) -> float:
         def score() -> float:

@@ -20,7 +20,6 @@ from growdet.structures import Boxes, Kind, Target
 from growdet.training.batches import BatchSource
 from growdet.training.loop import Method, batch_norms
 from growdet.training.recipe import Recipe
-from growdet.training.run import Run
 
 BURN_IN, DOMAIN_WEIGHT = 0.1, 0.1  # share of the phase in which the pool feeds only the domain classifier
 LEAST_EPOCH_STEPS = 40
@@ -43,6 +42,8 @@ def _keeping_statistics(model: nn.Module) -> Iterator[None]:
 
 class TeacherStudent(Method):
     """Adds batches of the pool to those of `lesson`, whose EMA is the teacher."""
+
+    publishes = False  # the labels-only model stays in place until this one has proved better
 
     def __init__(
         self, lesson: Supervised, recipe: Recipe, pool: Sequence[Sample], batches: BatchSource, burn_in: bool
@@ -141,9 +142,6 @@ class TeacherStudent(Method):
         for title, table in tables.items():
             values |= {f"{title}/{name}": value for name, value in zip(classes, table, strict=True)}
         return {name: round(float(value), 3) for name, value in values.items()}
-
-    def publish(self, run: Run) -> None:
-        """The labels-only model stays in place until this one has proved better."""
 
     def state(self) -> dict[str, Tensor]:
         rows = [pseudo.to_rows(target.boxes) for target in self.labels.values()]

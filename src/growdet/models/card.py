@@ -1,6 +1,7 @@
 """Everything about a model but its tensors. Model files and exports carry it as JSON."""
 
 import json
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from growdet.data.views import InputRule
 from growdet.errors import ModelError
+from growdet.models.estimate import Calibration, Estimate
 from growdet.structures import Task
 
 FORMAT_VERSION = 2
@@ -29,6 +31,9 @@ class Card(BaseModel):
     threshold: float = Field(default=0.25, ge=0, le=1)  # the default confidence
     lineage: list[dict[str, Any]] = []  # the verbs that made it, oldest first
     memory: str | None = None  # SHA-256 of the index of its run's memory
+    estimate: Estimate | None = None
+    calibration: Calibration | None = None
+    trained_on: str = ""  # checksums of labelled photos, so that a later run does not test on them
 
     @property
     def is_general(self) -> bool:
@@ -40,6 +45,26 @@ class Card(BaseModel):
         """A class that has one of these names now is another than the one that its run remembers."""
         since = takewhile(lambda step: step.get("verb") not in ("train", "learn"), reversed(self.lineage))
         return {name for step in since if step.get("verb") == "forget" for name in step.get("classes", ())}
+
+    def before_training(self) -> Card:
+        """Without what more training makes untrue. The threshold then applies to the network's own scores."""
+        threshold = self.calibration.raw(self.threshold) if self.calibration else self.threshold
+        return self.but(threshold=threshold, estimate=None, calibration=None)
+
+    def with_classes(self, classes: Mapping[str, str | None]) -> Card:
+        """Each class with the one that it goes on from, if any, whose calibration and estimate it keeps."""
+        names = {new: old for new, old in classes.items() if old}
+        calibration, estimate = self.calibration, self.estimate
+        if calibration:
+            own = {
+                new: calibration.class_biases[old]
+                for new, old in names.items()
+                if old in calibration.class_biases
+            }
+            calibration = calibration.model_copy(update={"class_biases": own})
+        if estimate and any(names.get(name) != name for name in estimate.per_class):
+            estimate = estimate.renamed(names)
+        return self.but(classes=list(classes), calibration=calibration, estimate=estimate)
 
     def but(self, **changes: Any) -> Card:
         return self.model_copy(update=changes)

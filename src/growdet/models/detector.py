@@ -35,6 +35,11 @@ class Pass(NamedTuple):
     outputs: Any  # the head's
 
 
+def _logit(scores: Tensor) -> Tensor:
+    scores = scores.clamp(1e-7, 1 - 1e-7)
+    return (scores / (1 - scores)).log()
+
+
 class Detector(nn.Module):
     """Images are (B, 3, H, W) RGB from 0 to 1. Cached `features` stand in for a frozen backbone's pass."""
 
@@ -92,13 +97,31 @@ class Detector(nn.Module):
         """At most `limit` detections per image that score over `conf`. All of it can be traced for export."""
         _, maps, _, outputs = self(images, features)
         with torch.autocast(images.device.type, enabled=False):
-            return [self.select(each, conf, limit) for each in self.head.decode(outputs, maps, conf, limit)]
+            return [
+                self.select(each, conf, limit)
+                for each in self.head.decode(outputs, maps, self.least_raw(conf), limit)
+            ]
+
+    def _calibrated(self, scores: Tensor) -> Tensor:
+        """(N, C). A score of 0 stays 0."""
+        if not (calibration := self.card.calibration):
+            return scores
+        logits = calibration.slope * _logit(scores) + scores.new_tensor(calibration.biases(self.card.classes))
+        return logits.sigmoid() * (scores > 0)
+
+    def least_raw(self, conf: Tensor | float) -> Tensor | float:
+        """No score of the head's that is under this reaches `conf` once it is calibrated."""
+        if not (calibration := self.card.calibration):
+            return conf
+        bias = max(calibration.biases(self.card.classes))
+        conf = conf if isinstance(conf, Tensor) else torch.tensor(conf)
+        return 0.999 * ((_logit(conf) - bias) / calibration.slope).sigmoid()
 
     def select(self, candidates: Candidates, conf: Tensor | float, limit: Tensor | int) -> Found:
-        """Threshold, per-class NMS and the cap."""
+        """Calibration, the threshold, per-class NMS and the cap."""
         classes = candidates.scores.shape[1]
-        scores = candidates.scores.flatten()
+        scores = self._calibrated(candidates.scores).flatten()
         pairs = best(scores, conf, limit * 20)
         found = Found(candidates.boxes[pairs // classes], scores[pairs], pairs % classes)
-        kept = suppress(found.boxes, found.scores, self.head.nms_iou, found.labels)[:limit]
+        kept = suppress(found.boxes, found.scores, self.head.nms_iou, limit, found.labels)
         return Found(*(field[kept] for field in found))

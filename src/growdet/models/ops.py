@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+NMS_BLOCK = 192  # boxes that are compared with each other at once
+
 
 def _iou(first: Tensor, second: Tensor) -> Tensor:
     def area(x1: Tensor, y1: Tensor, x2: Tensor, y2: Tensor) -> Tensor:
@@ -53,19 +55,32 @@ class _OnnxNms(torch.autograd.Function):
         return graph.op("Gather", chosen, constant(2), axis_i=1)  # each row is (image, class, box)
 
 
-def suppress(boxes: Tensor, scores: Tensor, iou: float, labels: Tensor | None = None) -> Tensor:
-    """Indices of the boxes that survive NMS, best first. With `labels`, only boxes of one class compete."""
+def suppress(
+    boxes: Tensor, scores: Tensor, iou: float, limit: Tensor | int, labels: Tensor | None = None
+) -> Tensor:
+    """Indices of the first `limit` boxes that survive NMS. With `labels`, only boxes of one class compete.
+
+    torchvision's gives the same boxes, but importing it takes seconds, which is more than a short run can spare.
+    """
     if labels is not None:
         # Classes are moved apart on a grid, which keeps coordinates small enough for float32.
         cell = torch.stack([labels % 32, labels // 32], -1).repeat(1, 2)
         boxes = boxes + cell * 4096.0
     if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
-        return _OnnxNms.apply(boxes, scores, iou)
-    from torchvision.ops import (
-        nms,  # importing torchvision takes a second, and tracing and `info` never need it
-    )
-
-    return nms(boxes, scores, iou)
+        return _OnnxNms.apply(boxes, scores, iou)[:limit]
+    order = scores.argsort(descending=True, stable=True)
+    kept = order[:0]
+    for block in order.split(NMS_BLOCK):
+        block = block[~(pairwise_iou(boxes[kept], boxes[block]) > iou).any(0)]
+        beats = (pairwise_iou(boxes[block], boxes[block]) > iou).triu(1)
+        # Each pass settles at least one more box, and a few passes settle all.
+        alive, before = ~beats.any(0), None
+        while before is None or not torch.equal(alive, before):
+            alive, before = ~beats[alive].any(0), alive
+        kept = torch.cat([kept, block[alive]])
+        if len(kept) >= limit:
+            break
+    return kept[:limit]
 
 
 def best(scores: Tensor, above: Tensor | float, limit: Tensor | int) -> Tensor:

@@ -35,7 +35,7 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
 
 def with_classes(model: Detector, classes: Sequence[str]) -> Detector:
     """Only the class layers change, and a class whose name the model knows keeps its rows of them."""
-    before, model.card = model.card.classes, model.card.but(classes=list(classes))
+    before, model.card = model.card.classes, model.card.with_classes({name: name for name in classes})
     if hasattr(model.head, "class_layers"):
         head, old = catalog.build(model.card).head, model.head.state_dict()
         kept = [row for row, name in enumerate(classes) if name in before]

@@ -8,11 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from growdet.prototypes.embeddings import last_block
+from growdet.prototypes.head_start import HEAD_START, best_head_start
 from growdet.prototypes.support import Summary, choose_exemplars, fingerprint
 from growdet.prototypes.whitening import Whitening, whiten
 
 RUNNER_UP = 0.1  # factor on the score of a label that loses its box
-HEAD_START = 1.0  # in logits, for an enrolled class over a trained one, which is often its broader kind
+OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
+GATE_SHARE = 0.68
+USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
 MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
 SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
 SHIFTED_SCALE, SHIFTED_BIAS = 14.0, -5.0  # from a cosine to a logit, for a class with a centre of its own
@@ -33,6 +37,19 @@ def _table(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
     return torch.cat(parts), torch.arange(len(parts)).repeat_interleave(torch.tensor([len(p) for p in parts]))
 
 
+def least_similarity(exemplars: Tensor, count: int) -> float:
+    """A class's gate: a share of the cosine that a new example is expected to have with the mean of `count`.
+
+    It is taken in the encoder's last block, with no whitening. Whitening brings out what tells the classes apart,
+    and hides how far all of them lie from other things.
+    """
+    units, rows = F.normalize(last_block(exemplars.float())), len(exemplars)
+    measured = (units.sum(0).square().sum() - rows) / max(1, rows * (rows - 1))
+    pairwise = float(measured * (rows - 1) + USUAL_PAIRWISE * PRIOR_EXAMPLES) / (rows - 1 + PRIOR_EXAMPLES)
+    expected = pairwise / ((1 + (count - 1) * max(pairwise, 0)) / count) ** 0.5
+    return round(GATE_SHARE * expected * float(reliability(torch.tensor(count))) ** 0.5, 4)
+
+
 @dataclass(frozen=True)
 class Prototype:
     """One class. The raw mean and count are kept so that examples can be added later."""
@@ -43,13 +60,35 @@ class Prototype:
     enrolled: bool
     prior: float  # the log-prior, in logits: how much commoner it is than the other trained classes
     negatives: Tensor  # (M, D) float16 embeddings of things that are not this class
-    exemplars: Tensor  # (E, D) float16; some examples of an enrolled class
+    exemplars: Tensor  # (E, D) float16; some of its examples
     shift: Tensor  # (D,) from the whitening's centre to this class's own
+    verifier: Tensor  # (D + 2,) weights, a bias, and the power to which its answer is raised: 0 for none
+    gate: float = OPEN_GATE  # the least cosine between a box's last block and the mean's
 
     @classmethod
     def empty(cls, size: int, whitening: int, enrolled: bool) -> Prototype:
         none = torch.zeros(0, size, dtype=torch.float16)
-        return cls(torch.zeros(size), 0, whitening, enrolled, 0.0, none, none, torch.zeros(size))
+        return cls(
+            torch.zeros(size),
+            0,
+            whitening,
+            enrolled,
+            0.0,
+            none,
+            none,
+            torch.zeros(size),
+            torch.zeros(size + 2),
+        )
+
+    def held_out_logits(self, whitening: Whitening) -> Tensor:
+        """Of each exemplar, against the mean of the other examples. With one example there is none."""
+        exemplars, (scale, bias) = (
+            self.exemplars.float()[: self.count * (self.count > 1)],
+            whitening.calibration,
+        )
+        others = (self.mean * self.count - exemplars) / max(1, self.count - 1)
+        cosines = (whitening(exemplars - self.shift) * whitening(others - self.shift)).sum(1)
+        return cosines / reliability(torch.tensor(max(1, self.count - 1))) * scale + bias
 
     def with_examples(self, more: Summary | None, shift: Tensor | float = 0.0) -> Prototype:
         if more is None:
@@ -58,7 +97,10 @@ class Prototype:
         mean = (self.mean.double() * self.count + more.mean * more.objects) / count
         exemplars = choose_exemplars(torch.cat([self.exemplars, more.exemplars]))
         shift = (self.shift.double() * self.count + shift * more.objects) / count
-        return replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
+        grown = replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
+        if self.count and not len(self.exemplars):  # a few new examples cannot speak for all the earlier ones
+            return replace(grown, exemplars=exemplars if self.enrolled else self.exemplars)
+        return replace(grown, gate=least_similarity(exemplars, count))
 
 
 class Tables(nn.Module):
@@ -141,6 +183,9 @@ class PrototypeClassifier(Tables):
     shifts: Tensor  # (C, D), or empty if no class has a centre of its own
     shift_vectors: Tensor  # (C, D) their whitened directions
     shift_lengths: Tensor  # (C,) their whitened lengths
+    verifiers: Tensor  # (C, D + 2), or empty if no class has one
+    gates: Tensor  # (C,), or empty in a file of version 1, as is the next
+    head_starts: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -163,16 +208,32 @@ class PrototypeClassifier(Tables):
         self.negatives, self.negative_of = _table([each.negatives for each in prototypes])
         opposed = [whitenings[p.whitening](p.negatives - p.shift) for p in prototypes if len(p.negatives)]
         self.negative_vectors = _coarse(torch.cat([self.negatives[:0], *opposed]), 2**11).half()
-        self.exemplars, self.exemplar_of = _table(
-            [each.exemplars if each.enrolled else each.exemplars[:0] for each in prototypes]
-        )
+        self.exemplars, self.exemplar_of = _table([each.exemplars for each in prototypes])
+        if any(each.verifier[-1] for each in prototypes):
+            self.verifiers = torch.stack([each.verifier for each in prototypes])
+        self.gates = torch.tensor([each.gate for each in prototypes])
         if any(each.shift.any() for each in prototypes):
             self.shifts = torch.stack([each.shift for each in prototypes])
             whitened = torch.stack([whitenings[each.whitening].linear(each.shift) for each in prototypes])
             self.shift_vectors = _coarse(F.normalize(whitened), 2**11).half()
             self.shift_lengths = torch.stack([each.norm() for each in whitened])
         self.second_whitening.fit(whitenings[0], prototypes)
+        self.head_starts = self._head_starts(whitenings, prototypes)
         return self
+
+    def _head_starts(self, whitenings: Sequence[Whitening], prototypes: Sequence[Prototype]) -> Tensor:
+        """Of each enrolled class, from its own exemplars and the trained classes', and no other enrolled one's."""
+        starts, trained = torch.full((len(prototypes),), HEAD_START), ~self.enrolled[self.exemplar_of]
+        if not (trained.any() and self.enrolled.any()):
+            return starts
+        logits, owners = self.logits(self.exemplars[trained].float()), self.exemplar_of[trained]
+        margins = logits - logits.gather(1, owners[:, None])
+        for label, each in enumerate(prototypes):
+            if each.enrolled and len(each.exemplars):
+                rivals = self.logits(each.exemplars.float()).masked_fill(self.enrolled, -1e4).amax(1)
+                own = each.held_out_logits(whitenings[each.whitening])
+                starts[label] = best_head_start(own - rivals[: len(own)], margins[:, label], owners)
+        return starts
 
     def whitenings(self) -> list[Whitening]:
         tables = [getattr(self, part.name) for part in fields(Whitening)]
@@ -194,6 +255,8 @@ class PrototypeClassifier(Tables):
             by_class(self.negatives, self.negative_of),
             by_class(self.exemplars, self.exemplar_of),
             (self.shifts if len(self.shifts) else torch.zeros_like(self.means)).cpu(),
+            (self.verifiers if len(self.verifiers) else F.pad(torch.zeros_like(self.means), (0, 2))).cpu(),
+            *([self.gates.tolist()] if len(self.gates) else []),
         )
         return [Prototype(*row) for row in zip(*columns, strict=True)]
 
@@ -238,9 +301,13 @@ class PrototypeClassifier(Tables):
 
     def posteriors(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """(K, D) -> (K, C) raw scores, and their softmax over all classes and the background."""
-        whitened = self._whitened(embeddings)
+        return self._posteriors(self._whitened(embeddings))
+
+    def _posteriors(self, whitened: list[Tensor]) -> tuple[Tensor, Tensor]:
         logits, penalty = self._logits(whitened)
-        posteriors = F.pad(logits + HEAD_START * self.enrolled, (0, 1)).softmax(1)[:, :-1]
+        posteriors = F.pad(
+            logits + (self.head_starts if len(self.head_starts) else HEAD_START) * self.enrolled, (0, 1)
+        ).softmax(1)[:, :-1]
         # The enrolled classes keep their total probability, and the second whitening divides it among them.
         if len(self.second_whitening.scales):
             members = self.second_whitening.scales > 0
@@ -260,9 +327,33 @@ class PrototypeClassifier(Tables):
         share it with all classes, and change a trained class's score only by taking the box from it. Log-priors
         count only among trained classes, or a common one would absorb its enrolled kinds.
         """
-        logits, everyone = self.posteriors(embeddings)
+        whitened = self._whitened(embeddings)
+        logits, everyone = self._posteriors(whitened)
         trained = F.pad((logits + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[:, :-1]
         first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
         labels = torch.arange(len(self.counts), device=logits.device)
         winner = torch.where(self.enrolled[first], first, first_trained) == labels
-        return torch.where(self.enrolled, everyone, trained) * torch.where(winner, 1.0, RUNNER_UP)
+        scores = torch.where(self.enrolled, everyone, trained) * torch.where(winner, 1.0, RUNNER_UP)
+        if len(self.verifiers):
+            scores = scores * self._verified(whitened)
+        return scores * self.familiarity(embeddings) if len(self.gates) else scores
+
+    def _verified(self, whitened: list[Tensor]) -> Tensor:
+        """(K, C) from 0 to 1."""
+        weights, biases, powers = self.verifiers[:, :-2], self.verifiers[:, -2], self.verifiers[:, -1]
+        logits = biases
+        for index, queries in enumerate(whitened):
+            logits = logits + F.normalize(queries) @ weights.T * (self.whitening_of == index)
+        return (logits.sigmoid() + 1e-12) ** powers
+
+    def with_verifier(self, verifier: Tensor, power: float) -> PrototypeClassifier:
+        """A copy in which every class has the verifier. It must have one whitening, which that was fitted under."""
+        own = F.pad(verifier, (0, 1), value=power) * (power > 0)
+        prototypes = [replace(each, verifier=own) for each in self.prototypes()]
+        return PrototypeClassifier.of(self.whitenings(), prototypes)
+
+    def familiarity(self, embeddings: Tensor) -> Tensor:
+        """(K, D) -> (K, C) near 1, but near 0 where a box is another kind of thing than the class altogether."""
+        queries, means = (F.normalize(last_block(each)) for each in (embeddings, self.means))
+        cosines = _coarse(queries, 2**12) @ _coarse(means, 2**11).T
+        return ((cosines - self.gates) / GATE_WIDTH).sigmoid()

@@ -9,6 +9,12 @@ def appearance_size(embedding_size: int) -> int:
     return 3 * embedding_size // 5
 
 
+def last_block(embeddings: Tensor) -> Tensor:
+    """(K, 5 * width) -> (K, width) the part that says most about what a thing is."""
+    width = int(embeddings.shape[1]) // 5
+    return embeddings[:, 2 * width : 3 * width]
+
+
 def embed_boxes(patches: Tensor, boxes: Tensor, patch: int) -> Tensor:
     """(3 * width, h, w) features at a stride of `patch`, and (K, 4) boxes in pixels -> (K, 5 * width).
 

@@ -31,11 +31,13 @@ def fit(
     *,
     box_counts: Sequence[int] | None = None,
     general: bool = False,
+    tuned: PrototypeClassifier | None = None,
 ) -> PrototypeClassifier:
     """A classifier with a class for each label in `rows`, which also gives its row in `earlier`, if it has one.
 
     With `box_counts`, of each class in the data, the locator is trained on these examples too. Without, they are
     enrolled. `general` says that the trained classes of `earlier` are everyday ones, and not the user's.
+    `tuned` is a fit to nearly the same examples, whose choices are taken over to save time.
     """
     whitenings, known = earlier.whitenings(), earlier.prototypes()
     inherited = [None if row is None else known[row] for row in rows.values()]
@@ -48,8 +50,8 @@ def fit(
         ]
         return PrototypeClassifier.of(whitenings, enrolled)
     if known:
-        return _learnt(support, earlier, inherited, [count > 0 for count in box_counts])
-    whitening = _fit_whitening(support, len(rows))
+        return _learnt(support, earlier, inherited, [count > 0 for count in box_counts], tuned)
+    whitening = _fit_whitening(support, len(rows), tuned)
     empty = Prototype.empty(len(whitening.centre), 0, enrolled=False)
     prototypes = [
         replace(empty, prior=prior).with_examples(support.summary(label))
@@ -81,6 +83,7 @@ def _learnt(
     earlier: PrototypeClassifier,
     inherited: Sequence[Prototype | None],
     taught: Sequence[bool],
+    tuned: PrototypeClassifier | None,
 ) -> PrototypeClassifier:
     """Only the `taught` classes change. New ones take the whitening under which held-out examples are named best."""
     old = earlier.whitenings()
@@ -91,11 +94,14 @@ def _learnt(
             own = start or Prototype.empty(earlier.centre.shape[1], index, enrolled=False)
             if taught[label]:
                 own = replace(own.with_examples(support.summary(label)), enrolled=False)
+                own = replace(
+                    own, verifier=torch.zeros_like(own.verifier)
+                )  # it has not seen the new examples
             if start is None:  # a new class meets its nearest old one on even terms
                 nearest = earlier.logits(own.mean[None].to(earlier.means)).argmax()
                 own = replace(own, prior=max(0.0, float(earlier.priors[nearest])))
             prototypes.append(own)
-        fresh = [_fit_whitening(support, len(taught))] if index == len(old) else []
+        fresh = [_fit_whitening(support, len(taught), tuned)] if index == len(old) else []
         return PrototypeClassifier.of(old + fresh, prototypes)
 
     def loss(index: int) -> float:
@@ -104,6 +110,8 @@ def _learnt(
         logits = F.pad(trial.logits(named.embeddings.float()), (0, 1))  # the last is the background
         return _balanced_loss(logits, named.labels) * (NEW_WHITENING_COST if index == len(old) else 1)
 
+    if tuned:
+        return grown(int(tuned.whitening_of[-1]), support)
     if None in inherited and (folds := _folds(support.thinned(MOST_COMPARED))):
         held, rest = folds[0]
         return grown(min(range(len(old) + 1), key=loss), support)
@@ -154,8 +162,11 @@ def _calibrate(cosines: Tensor, labels: Tensor) -> tuple[float, float, float]:
     return scale, 1.0 - scale * min(float(own.quantile(0.05)), 0.6 * typical), min(losses)
 
 
-def _fit_whitening(support: SupportSet, classes: int) -> Whitening:
+def _fit_whitening(support: SupportSet, classes: int, tuned: PrototypeClassifier | None) -> Whitening:
     """How much layout counts, and what a cosine is worth, are both settled on held-out photos."""
+    if tuned:
+        whitening = _whitened(support, float(tuned.emphasis[-1, -1]))
+        return replace(whitening, calibration=tuned.calibration[-1].cpu())
     folds = _folds(support.thinned(MOST_COMPARED))
     trials = {layout: _held_out_cosines(folds, classes, layout) for layout in LAYOUT_WEIGHTS}
     fits = {layout: _calibrate(*trial) for layout, trial in trials.items() if len(trial[1])}

@@ -6,10 +6,12 @@ from typing import Any
 
 from growdet.structures.boxes import Boxes, Task
 
+UNKNOWN = "(unknown)"  # the last class under --unknown; formats that need a name for it write this one
+
 
 @dataclass(frozen=True)
 class Detection:
-    name: str
+    name: str | None  # None for an object that matches no class
     score: float
     box: tuple[float, float, float, float]
     track: int | None = None  # the same in every frame that shows this object
@@ -47,7 +49,8 @@ class Result:
         tracks = [None] * len(self) if self.tracks is None else self.tracks
         rows = zip(boxes.xyxy.tolist(), boxes.labels, boxes.scores.tolist(), tracks, strict=True)
         for box, label, score, track in rows:
-            yield Detection(self.classes[label], score, tuple(box), track)
+            name = self.classes[label]
+            yield Detection(None if name == UNKNOWN else name, score, tuple(box), track)
 
     def to_dict(self) -> dict[str, Any]:
         """One line of the jsonl format."""

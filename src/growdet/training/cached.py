@@ -41,6 +41,7 @@ PASSES_ON_DISK = SECTIONS["features"].most_bytes / 1.9e6
 
 USEFUL_VIEWS_PER_IMAGE = 7  # up to here, a labelled view teaches more than one of a pool
 MOST_VIEWS_PER_IMAGE = 60
+VARIED_UNTIL = 0.68  # of the passes. The plain views may take all, but after this, steps teach more than views.
 RATE = 4e-3
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
 MOST_COMPARED = 100  # labelled images that a pool is compared with
@@ -191,23 +192,26 @@ class CachedRecipe(Recipe):
             self.run.say(f"Pool: left out {unlike} images that are unlike the labelled and validation ones")
         return ready
 
-    def start(self, samples: Sequence[Sample]) -> CachedBatches:
+    def start(self, samples: Sequence[Sample], folds: Sequence[Sequence[Sample]] = ()) -> CachedBatches:
+        """No view mixes photos of two `folds`."""
         try:
-            return self.batches(samples, self.run.plan.budget(plan.ENCODING), stream=0)
+            return self.batches(samples, self.run.plan.budget(plan.ENCODING), 0, folds)
         finally:  # from whatever was encoded, so that even an early stop leaves a model that works
             if self.support.photos:
                 self.support.refit(self.model)
                 if not (self.run.resumed and (self.run.folder / MODEL_FILE).exists()):
                     self.run.save(self.model)
 
-    def batches(self, samples: Sequence[Sample], budget: Budget, stream: int) -> CachedBatches:
+    def batches(
+        self, samples: Sequence[Sample], budget: Budget, stream: int, folds: Sequence[Sequence[Sample]] = ()
+    ) -> CachedBatches:
         name = f"views of stream {stream}"
         passes = self.run.decide(f"passes for {name}", lambda: self._affordable(budget))
         plain, least = rare_classes_first(
             [view for sample in samples for view in self.rule.views(sample)],
             rng := np.random.default_rng([self.run.seed, stream]),
         )
-        views = list(self._views(samples, plain, least, passes, rng))
+        views = list(self._views(samples, folds, plain, least, passes, rng))
         count, damaged = self.run.decide(name, lambda: self._encode(views, least, budget))
         views = [view for position, view in enumerate(views[:count]) if position not in damaged]
         if not views:
@@ -234,6 +238,7 @@ class CachedRecipe(Recipe):
     def _views(
         self,
         samples: Sequence[Sample],
+        folds: Sequence[Sequence[Sample]],
         plain: list[View],
         least: int,
         passes: float,
@@ -254,11 +259,13 @@ class CachedRecipe(Recipe):
             self.steps() * self.batch_size((side, side)) / 2
         )  # a view seen less than twice is not worth its pass
         count = int(
-            min((passes - spent) / self.passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used)
+            min((VARIED_UNTIL * passes - spent) / self.passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used)
         )
-        odds = drawing_odds(samples)
+        odds, fold_of = drawing_odds(samples), {sample: fold for fold in folds for sample in fold}
         for index in rng.choice(len(samples), max(0, count), p=odds / odds.sum()):
-            yield varied_view(samples[index], samples, self.rule, (side, side), rng)
+            yield varied_view(
+                samples[index], fold_of.get(samples[index], samples), self.rule, (side, side), rng
+            )
 
     def class_map(self, model: Detector, view: View) -> Tensor:
         features = self.loader.load([view]).features

@@ -42,6 +42,7 @@ class Method(ABC):
 
     name = "training"  # of the phase, in progress lines and the checkpoint's file name
     pace = 1.0  # factor on the learning rate
+    publishes = True  # its EMA is the run's model so far
 
     def __init__(self, model: Detector) -> None:
         self.model = model.requires_grad_()
@@ -69,10 +70,6 @@ class Method(ABC):
 
     def restore(self, state: dict[str, Tensor]) -> None:  # noqa: B027
         """Take back what `state` gave."""
-
-    def publish(self, run: Run) -> None:
-        """Leave a usable model in the run folder. Called at every checkpoint."""
-        run.save(self.ema)
 
 
 def batch_norms(model: nn.Module) -> list[nn.BatchNorm2d]:
@@ -179,7 +176,8 @@ class Loop:
             return
         tensors = {f"{part}/{name}": t for part, table in self._parts().items() for name, t in table.items()}
         position = [self.step, self.progress, self.recent, self.run.history]
-        self.method.publish(self.run)
+        if self.method.publishes:
+            self.run.save(self.method.ema)
         write_tensors(self.path, tensors, {"position": json.dumps(position)})
         self.run.write_log()
 

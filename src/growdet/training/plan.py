@@ -11,7 +11,7 @@ from typing import NamedTuple
 class Phase(Enum):
     LABELS = auto()
     POOL = auto()
-    ALL_LABELS = auto()  # the images that were held out to test the pool rejoin
+    ALL_LABELS = auto()  # the images that were held out as a test rejoin
     GENERATOR = auto()
     MEMORY = auto()
     BALANCING = auto()
@@ -34,6 +34,7 @@ TRAINING = Stage(Phase.LABELS)
 POOL_DRAW = Stage(Phase.POOL, 0.12)
 POOL_ENCODING = Stage(Phase.POOL, 0.6, 2.0)
 POOL_TRAINING = Stage(Phase.POOL, 0.98)  # the rest is for scoring it
+HELD_SCORING = Stage(Phase.ALL_LABELS, 0.4)
 HELD_ENCODING = Stage(Phase.ALL_LABELS, 0.4, 0.1)
 ALL_LABELS_TRAINING = Stage(Phase.ALL_LABELS, work=0.15)
 GENERATOR_TRAINING = Stage(Phase.GENERATOR, work=0.5)
@@ -47,6 +48,24 @@ SHARES = {Phase.ALL_LABELS: 0.08, Phase.GENERATOR: 0.27, Phase.BALANCING: 0.08, 
 SCORING_SHARES = {True: 0.08, False: 0.03}  # by whether scoring must encode its images
 REPORT_SECONDS, MOST_FINISHING = 2.0, 0.3
 LEAST_ALONE, MOST_ALONE = 0.15, 0.65  # of the time for the labels and the pool together
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Cross-validation, as shares of the time or work that encoding leaves."""
+
+    training: float
+    scoring: float
+
+    def stages(self, index: int, count: int) -> tuple[Stage, Stage]:
+        """To train one fold, and to score it. Each of the `count` folds gets the same time."""
+        left = count - index * (self.training + self.scoring)
+        training = Stage(Phase.LABELS, self.training / left, self.training / count)
+        return training, Stage(Phase.LABELS, self.scoring / (left - self.training))
+
+
+RUN_FOLDS, AUDIT_FOLDS = Folds(0.5, 0.2), Folds(0.6, 0.4)
+TRAINING_AFTER_FOLDS = Stage(Phase.LABELS, work=1 - RUN_FOLDS.training)
 
 
 @dataclass(frozen=True)

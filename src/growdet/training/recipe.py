@@ -39,7 +39,7 @@ class Recipe(ABC):
             rule = rule.with_levels(dataset.levels)
         if settings.verb == "train" or rule.aspect:
             rule = rule.with_aspect(dataset.samples)
-        model.card = model.card.but(input=rule)
+        model.card = model.card.but(input=rule).before_training()
 
     @property
     def rule(self) -> InputRule:

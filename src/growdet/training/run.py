@@ -57,6 +57,10 @@ class Run:
     _warned: set[str] = field(default_factory=set)
     _stage: tuple[str, float, float] = ("", 0.0, 0.0)  # its name, and the time and share done when first seen
 
+    @property
+    def has_checkpoints(self) -> bool:
+        return any((self.folder / CHECKPOINTS).glob("*.safetensors"))
+
     def turn(self, step: int) -> int:
         """The number of this process's batch at `step`, among the batches of all processes."""
         return step * self.group.size + self.group.rank

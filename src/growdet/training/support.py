@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from growdet.data.dataset import Dataset, Sample
@@ -48,9 +48,14 @@ class RunSupport:
         for sample in pseudo_labelled:
             self.examples.remove(sample.path)
 
-    def classifier(self, examples: SupportSet) -> PrototypeClassifier:
+    def without(self, hidden: Collection[Path]) -> SupportSet:
+        return self.examples.of(photo for photo in self.examples.examples if photo not in hidden)
+
+    def classifier(
+        self, examples: SupportSet, tuned: PrototypeClassifier | None = None
+    ) -> PrototypeClassifier:
         if not examples.rows.total():
             raise DataError("no image with a box can be read")
         known = len(self.earlier.counts)
         rows = {label: label if label < known else None for label in range(len(self.box_counts))}
-        return fit(examples, self.earlier, rows, box_counts=self.box_counts)
+        return fit(examples, self.earlier, rows, box_counts=self.box_counts, tuned=tuned)

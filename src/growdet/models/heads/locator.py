@@ -41,6 +41,9 @@ def openness(objectness: Tensor, iou_score: Tensor) -> Tensor:
 
 class LocatorHead(PrototypeHead):
     nms_iou = 0.6
+    named_from: float | None = (
+        None  # if set, a box with no score this high may be given a last class, unknown
+    )
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], patch: int, width: int = 64) -> None:
         super().__init__(patch)
@@ -85,7 +88,7 @@ class LocatorHead(PrototypeHead):
                 objectness[points],
                 iou_score[points],
             )
-            kept = suppress(boxes, objectness * iou_score, SAME_OBJECT_IOU)[:limit]
+            kept = suppress(boxes, objectness * iou_score, SAME_OBJECT_IOU, limit)
             kept = kept[torch.maximum(objectness, openness(objectness, iou_score))[kept] > conf]
             # Several points see each object, and their weighted mean is steadier than the best of them.
             votes = objectness * iou_score * torch.exp(-((1 - pairwise_iou(boxes[kept], boxes)) ** 2) / 0.05)
@@ -104,7 +107,12 @@ class LocatorHead(PrototypeHead):
         trained = proposals.objectness[:, None]
         enrolled = openness(proposals.objectness, proposals.iou_score)[:, None]
         presence = torch.where(self.classifier.enrolled, enrolled, trained)
-        return Candidates(proposals.boxes, presence * self.classifier(proposals.embeddings))
+        shares = self.classifier(proposals.embeddings)
+        scores = presence * shares
+        if self.named_from is not None:
+            unnamed = scores.amax(1, keepdim=True) < self.named_from
+            scores = torch.cat([scores, unnamed * enrolled * (1 - shares.amax(1, keepdim=True))], 1)
+        return Candidates(proposals.boxes, scores)
 
     def decode(
         self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int

@@ -1,0 +1,82 @@
+"""`check --audit`: models are trained on parts of the data, to find the mistakes in the labels of the rest."""
+
+import tempfile
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import torch
+
+from growdet.api.data import DataOptions
+from growdet.data.checking import CheckReport
+from growdet.data.dataset import Dataset
+from growdet.data.folds import FOLDS, near_copies, split_folds
+from growdet.data.reading import read_splits
+from growdet.errors import DataError
+from growdet.evaluation.audit import Suspect, suspects
+from growdet.evaluation.estimate import assess
+from growdet.files import PathLike
+from growdet.methods.cross_validation import cross_validate
+from growdet.methods.supervised import Supervised
+from growdet.models.device import Device
+from growdet.models.starting import starting_model
+from growdet.progress import Watcher
+from growdet.training import plan
+from growdet.training.cached import CachedRecipe
+from growdet.training.run import Run
+from growdet.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class AuditReport(CheckReport):
+    suspects: list[Suspect]  # likeliest first
+    audited: int  # images
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = CheckReport.to_dict(replace(self, suspects=[]))
+        return plain | {"suspects": [suspect.to_dict() for suspect in self.suspects]}
+
+
+def audit(
+    report: CheckReport,
+    data: PathLike,
+    minutes: float | None,
+    started: float,
+    device_options: tuple[str | None, str | None],
+    watcher: Watcher,
+    **options: Unpack[DataOptions],
+) -> AuditReport:
+    """Every split is audited, and no model is kept."""
+    settings = Settings.checked(verb="train", data=str(data), minutes=minutes)
+    dataset = _joined(list(read_splits(data, **options).values()))
+    folds = split_folds(near_copies(dataset.samples, dataset.crops), FOLDS, settings.seed)
+    if not folds:
+        raise DataError(f"an audit needs {FOLDS} different photos with boxes, and {data} has fewer")
+    device = Device.choose(*device_options)
+    torch.manual_seed(settings.seed)
+    with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
+        clock = plan.Plan(started, minutes and 60 * minutes)
+        clock.lay_out(set(), memory_seconds=0, encodes_to_score=False)
+        run = Run(Path(folder), device, settings.seed, watcher, threading.Event(), clock)
+        model = device.place(starting_model(None, None, dataset.classes))
+        recipe = CachedRecipe(model, dataset, settings, run)
+        unseen, _ = cross_validate(
+            recipe, Supervised, recipe.start(dataset.samples, folds), folds, plan.AUDIT_FOLDS
+        )
+    if not (unseen and unseen.suffices):
+        raise DataError("too few photos could be read for an audit: give it more --minutes")
+    if len(unseen.samples) < len(dataset.samples):
+        watcher.warn(
+            f"{len(unseen.samples)} of {len(dataset.samples)} images were audited: give it more --minutes"
+        )
+    _, unseen, _ = assess(model.card, unseen, dataset.classes)
+    return AuditReport(
+        **vars(report), suspects=suspects(unseen, dataset.classes), audited=len(unseen.samples)
+    )
+
+
+def _joined(splits: list[Dataset]) -> Dataset:
+    """The labelled images, each once."""
+    samples = {sample.path: sample for split in splits for sample in split.labelled}
+    return replace(max(splits, key=lambda split: len(split.labelled)), samples=list(samples.values()))

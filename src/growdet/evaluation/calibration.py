@@ -1,0 +1,57 @@
+"""Scores that mean what they say, and the default threshold, from predictions on unseen photos."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from growdet.evaluation.matching import comparable, match_image
+from growdet.models.estimate import Calibration
+from growdet.structures import Boxes, Floats, Task
+
+LEAST_SCORE = 0.02  # fainter detections are nearly all wrong, and so many that they would set the slope
+# What holds with no evidence, and how far a data set or one class may be expected to lie from it.
+PRIOR_SLOPE, PRIOR_BIAS = 1.5, 1.0
+SLOPE_SPREAD, BIAS_SPREAD, CLASS_SPREAD = 0.3, 0.7, 0.4
+
+
+def _logit(scores: Floats) -> Floats:
+    scores = scores.astype(float).clip(1e-7, 1 - 1e-7)
+    return np.log(scores / (1 - scores))
+
+
+def _sigmoid(logits: Floats) -> Floats:
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def fit_calibration(
+    truths: Sequence[Boxes], found: Sequence[Boxes], classes: Sequence[str], task: Task = "boxes"
+) -> Calibration:
+    """A logistic regression of "right" on a score's logit, with Gaussian priors and a bias for each class."""
+    pairs = zip(truths, comparable(truths, found, task), strict=True)
+    matches = [match_image(truth, boxes, LEAST_SCORE) for truth, boxes in pairs]
+    hits = Boxes.join([match.hits for match in matches])
+    every = Boxes.join([hits, *(match.false_alarms for match in matches)])
+    right = np.arange(len(every)) < len(hits)
+    labels = np.unique(every.labels)
+    inputs = np.column_stack([_logit(every.scores), np.ones(len(every)), every.labels[:, None] == labels])
+    prior = np.array([PRIOR_SLOPE, PRIOR_BIAS, *[0.0] * len(labels)])
+    precision = np.array([SLOPE_SPREAD, BIAS_SPREAD, *[CLASS_SPREAD] * len(labels)]) ** -2
+
+    # A quarter bounds the logistic curvature, so these steps always descend, where Newton's can diverge.
+    weights, inverse = prior, np.linalg.inv(inputs.T @ inputs / 4 + np.diag(precision))
+    for _ in range(500):
+        step = inverse @ (inputs.T @ (_sigmoid(inputs @ weights) - right) + precision * (weights - prior))
+        weights = weights - step
+        if np.abs(step).max() < 1e-4:
+            break
+    slope, bias, *offsets = weights.tolist()
+    own = {classes[label]: round(bias + offset, 4) for label, offset in zip(labels, offsets, strict=True)}
+    return Calibration(slope=round(max(slope, 0.2), 4), bias=round(bias, 4), class_biases=own)
+
+
+def calibrated(found: Boxes, calibration: Calibration, classes: Sequence[str]) -> Boxes:
+    """What a model with this calibration gives in place of `found`, best first."""
+    biases = np.array(calibration.biases(list(classes)))[found.labels]
+    scores = _sigmoid(calibration.slope * _logit(found.scores) + biases).astype(np.float32)
+    return replace(found, scores=scores)[np.argsort(-scores, kind="stable")]

@@ -1,0 +1,90 @@
+"""Cross-validation whose work is not lost: the folds' locators are averaged, and training goes on from there."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+
+from growdet.data.dataset import Sample
+from growdet.data.views import View
+from growdet.evaluation.estimate import Unseen
+from growdet.evaluation.metrics import detection_limit
+from growdet.methods.supervised import Objective
+from growdet.models.detector import Detector
+from growdet.prototypes.support import Examples
+from growdet.structures import Floats
+from growdet.training import plan
+from growdet.training.cached import CachedBatches, CachedRecipe
+from growdet.training.loop import Loop, averaged_tensors
+from growdet.training.validation import TESTING, propose_all
+from growdet.training.verification import Trial, Verification, best_naming
+
+
+def _trained_without(
+    fold: Sequence[Sample],
+    index: int,
+    recipe: CachedRecipe,
+    objective: Objective,
+    views: list[View],
+    stage: plan.Stage,
+) -> Detector:
+    """A model whose locator and prototypes have seen only the other photos."""
+    hidden = {sample.path for sample in fold}
+    views = [view for view in views if not any(piece.sample.path in hidden for piece in view.pieces)]
+    model = copy.deepcopy(recipe.model)
+    model.set_classifier(recipe.support.classifier(recipe.support.without(hidden), tuned=model.classifier))
+    method = objective(model, CachedBatches(recipe, views, 10 + index), f"fold {index + 1}")
+    method.publishes = False
+    return Loop(method, recipe.schedule(recipe.run.plan.budget(stage)), recipe.run).fit()
+
+
+def cross_validate(
+    recipe: CachedRecipe,
+    objective: Objective,
+    batches: CachedBatches,
+    folds: Sequence[Sequence[Sample]],
+    shares: plan.Folds,
+) -> tuple[Unseen | None, Verification | None]:
+    """Test each photo of the folds, and leave the recipe's model at the mean of the folds' models.
+
+    Also gives the verifier that the final model should get.
+    """
+    examples, limit = recipe.support.examples.examples, detection_limit(recipe.dataset)
+    if any(examples.keys() <= {sample.path for sample in fold} for fold in folds):
+        return None, None  # there was time to read only one fold's objects
+    trials = []
+    for index, fold in enumerate(folds):
+        training, scoring = shares.stages(index, len(folds))
+        model = _trained_without(fold, index, recipe, objective, batches.views, training)
+        photos = propose_all(model, recipe.loader, fold, TESTING, recipe.run.plan.budget(scoring), limit)
+        trials.append(Trial(model.cpu(), photos))
+    models = [trial.model for trial in trials]
+    with torch.no_grad():
+        for mean, *parts in zip(*map(averaged_tensors, [recipe.model, *models]), strict=True):
+            mean.copy_(torch.stack(parts).mean(0))
+
+    scored = [(trial.model, photo.sample) for trial in trials for photo in trial.photos]
+    untested = {
+        label for model in models for label in (model.classifier.counts == 0).nonzero()[:, 0].tolist()
+    }
+    posteriors = [_posteriors(model, sample, examples.get(sample.path)) for model, sample in scored]
+    unseen = Unseen([sample for _, sample in scored], [], "cross-validation", frozenset(untested), posteriors)
+    mistakes = [trial.mistakes() for trial in trials]
+    tests = [
+        (trial, Verification(recipe.support, mistakes[:at] + mistakes[at + 1 :]))
+        for at, trial in enumerate(trials)
+    ]
+    unseen, power = best_naming(tests, unseen, recipe.dataset.classes, limit)
+    return unseen, Verification(recipe.support, mistakes, power)
+
+
+def _posteriors(model: Detector, sample: Sample, examples: Examples | None) -> Floats:
+    """(objects, C) how `model` names the labelled boxes, over all their views. A box in none keeps its label."""
+    classifier, labels = model.classifier, torch.from_numpy(sample.boxes.objects.labels)
+    table = 50.0 * F.one_hot(labels, len(classifier.counts))
+    if examples:
+        logits = classifier.logits(examples.embeddings.to(classifier.means)) + classifier.priors
+        rows = examples.objects[:, None].expand_as(logits)
+        table.scatter_reduce_(0, rows, logits.cpu(), "mean", include_self=False)
+    return table.softmax(1).numpy()

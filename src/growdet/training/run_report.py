@@ -1,0 +1,45 @@
+"""What a run puts into its report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from growdet.data.dataset import Dataset
+from growdet.evaluation.estimate import Unseen
+from growdet.evaluation.matching import comparable
+from growdet.evaluation.metrics import Metrics, evaluate
+from growdet.evaluation.report import Section, write_report
+from growdet.models.detector import Detector
+from growdet.training.recipe import Recipe
+from growdet.training.run import REPORT_FILE
+
+
+def write_run_report(
+    model: Detector,
+    recipe: Recipe,
+    training: Dataset,
+    unseen: Unseen | None,
+    metrics: Metrics | None,
+    sections: Sequence[Section],
+) -> None:
+    """`unseen` has calibrated scores, and `metrics` are its own. Both are None if too few photos could be tested."""
+    run, card = recipe.run, model.card
+    facts = {
+        "Model": card.architecture,
+        "Input size": str(card.input.size),
+        "Training images": str(len(training.labelled)),
+        "Device": str(run.device),
+        "Time": f"{run.plan.elapsed:.0f} s",
+        "Seed": str(run.seed),
+    }
+    write_report(
+        run.folder / REPORT_FILE,
+        title=run.folder.resolve().name,
+        facts=facts,
+        history=run.history,
+        dataset=replace(training, samples=list(unseen.samples) if unseen else []),
+        found=comparable(unseen.truths, unseen.found, card.task) if unseen else [],
+        metrics=metrics or evaluate([], [], training.classes, card.threshold),
+        threshold=card.threshold,
+        scored_on=card.estimate.basis if card.estimate else "no photos, as there are too few to tell",
+        sections=sections,
+    )
