@@ -49,6 +49,8 @@ def fetch(repo: str, filename: str, remedy: str = "", *, sha256: str | None = No
     if isinstance(cached, str) and is_sound(cached):
         return Path(cached)
     constants.HF_HUB_DISABLE_TELEMETRY = True  # its variable is read at import, which timm may have done
+    # A longer wait, which some mirrors ask for, overflows the timer of the client's sockets.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     way_round = f"put the file at DIR/{repo}/{filename} and set {WEIGHTS_FOLDER}=DIR{remedy}"
     try:
         # Forced, or it would link to a damaged blob again.
