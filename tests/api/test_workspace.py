@@ -63,6 +63,8 @@ def test_each_answer_teaches_at_once_and_can_be_taken_back(workspace, truth, tmp
     np.testing.assert_allclose(predicted.boxes.xyxy[0], before.xyxy[0], atol=1)
     np.testing.assert_allclose(predicted.boxes.scores[0], before.scores[0], atol=0.02)
 
+    workspace.save_labels(tmp_path / "boxed", scope="boxed")
+    assert workspace.confidence == growdet.enroll("base", tmp_path / "boxed").card.threshold
     assert workspace.model(0.61).card.threshold == 0.61
 
     negatives = draw(workspace, "2.jpg", "gear", truth["2.jpg"]["gear"], "rejected")

@@ -1,21 +1,24 @@
 """The labels that a folder of photos came with."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from growdet.data.cleaning import clean
 from growdet.data.dataset import Dataset, Problem
+from growdet.data.formats.listing import Listing
 from growdet.data.formats.locating import IMAGE_FOLDERS
-from growdet.data.formats.parsing import peek, read_json
+from growdet.data.formats.parsing import MAX_LABEL_BYTES, peek, read_json, read_text
 from growdet.data.formats.recognising import open_source
 from growdet.data.formats.source import MODEL_LABELLED, Entry, Source, SplitFolders
+from growdet.data.formats.unread import LABEL_SUFFIXES
 from growdet.data.formats.yolo_layouts import YAML_SUFFIXES
-from growdet.data.images import walk_files
+from growdet.data.images import find_images, walk_files
 from growdet.errors import DataError
 
-_LABEL_SUFFIXES = ".txt", ".json", ".xml", ".yaml", ".yml"
+_LABEL_SUFFIXES = ".txt", *YAML_SUFFIXES, *LABEL_SUFFIXES
 
 
 @dataclass
@@ -80,7 +83,10 @@ def _read_split(source: Source, split: str, existing: Existing) -> None:
     existing.numbered = source.nameless(split) and (existing.numbered or not existing.splits)
     faults = [problem for problem in problems if problem.fatal]
     existing.faults += map(str, faults)
-    existing.flawed |= _flawed(entries, faults, source.format)
+    if isinstance(part, Listing):
+        existing.flawed |= _flawed_in_listings(entries, faults, source)
+    else:
+        existing.flawed |= _flawed(entries, faults, source.format)
     dataset = clean(
         (entry for entry in entries if entry.rows is not None), source.classes(split), problems, False
     )
@@ -101,6 +107,25 @@ def _flawed(entries: list[Entry], faults: list[Problem], format: str) -> dict[Pa
             entry for entry in flawed if len(entry.rows or []) < written[entry.file, str(entry.image_id)]
         ]
     return {entry.image: first[entry.file] for entry in flawed}
+
+
+def _flawed_in_listings(entries: list[Entry], faults: list[Problem], source: Source) -> dict[Path, str]:
+    """A fault names no photo. A CSV loses the faulty row, and the other formats the photo's whole record."""
+    flawed: dict[Path, str] = {}
+    texts = {file: read_text(Path(file), MAX_LABEL_BYTES) for file in {fault.file for fault in faults}}
+    listed = [entry.image for entry in entries if entry.rows is not None]
+    others = set(find_images(source.place)).difference(listed) if faults and source.place else set()
+    for fault in faults:
+        text = texts[fault.file].split("\n")[fault.line - 1] if fault.line else texts[fault.file]
+        candidates = [*others, *listed] if source.format == "csv" else others
+        named = [image for image in candidates if _mentions(text, image)]
+        for image in named or (listed if source.format == "csv" else []):
+            flawed.setdefault(image, str(fault))
+    return flawed
+
+
+def _mentions(text: str, image: Path) -> bool:
+    return image.name in text and bool(re.search(rf"(?<!\w){re.escape(image.name)}", text))
 
 
 def _descriptions(folder: Path, existing: Existing) -> list[Path]:

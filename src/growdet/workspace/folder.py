@@ -14,6 +14,7 @@ from growdet.data.writing import DatasetFormat
 from growdet.errors import GrowdetError, ModelError
 from growdet.files import PathLike
 from growdet.inference.stored import open_model
+from growdet.models.card import Card
 from growdet.models.locating import locate
 from growdet.progress import SILENT, Watcher
 from growdet.structures import Boxes
@@ -22,7 +23,7 @@ from growdet.workspace.history import History
 from growdet.workspace.job import Job
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import as_boxes, unanswered
-from growdet.workspace.origin import CONFIDENCE, Origin
+from growdet.workspace.origin import Origin
 from growdet.workspace.photos import Photos
 from growdet.workspace.saving import Scope, save_labels
 from growdet.workspace.store import Store
@@ -31,6 +32,7 @@ from growdet.workspace.training import TrainingSet
 if TYPE_CHECKING:
     from growdet.workspace.assistant import Assistant
 
+USUAL_THRESHOLD = Card.model_fields["threshold"].default  # until the model has loaded, and suggests
 RANKED = 100  # photos that `what_next` puts in order
 SCAN_SECONDS, SCAN_SHARE = (
     2.0,
@@ -151,9 +153,8 @@ class LabelledFolder(ABC):
 
     @property
     def confidence(self) -> float:
-        """The default for showing a suggestion."""
-        taught = self._assistant and self.origin.model != "base"
-        return self.assistant.start.card.threshold if taught else CONFIDENCE
+        """The default for showing a suggestion: the model's own, as after `enroll`."""
+        return self._assistant.start.card.threshold if self._assistant else USUAL_THRESHOLD
 
     @property
     def levels(self) -> Levels | None:

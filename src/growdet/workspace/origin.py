@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from growdet.workspace.marks import Mark
 
-CONFIDENCE = 0.3  # the default threshold of classes that are enrolled into `base`
-
 
 @dataclass(frozen=True)
 class Origin:

@@ -20,7 +20,7 @@ export const state = {
   focus: null, // the suggestion that A and X answer
   hideBoxes: false,
   chosenConfidence: null,
-  server: { revision: -1, ready: null, confidence: 0.3, models: [] },
+  server: { revision: -1, ready: null, confidence: 0.25, models: [] },
   unsaved: [], // the queue's entries, oldest first
   refused: [], // those that the server said no to, until the user has seen that
   saveFault: "",
