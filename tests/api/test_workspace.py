@@ -128,7 +128,10 @@ def test_training_takes_done_photos_alone_and_its_model_is_kept(tmp_path, truth,
 
         job = workspace.train(minutes=0.1)
         job.wait()
-        assert (job.state, job.outcome) == ("finished", "Trained on 1 done photo.")
+        assert job.state == "finished"
+        assert job.outcome.startswith("Trained on 1 done photo. There are too few to test it")
+        assert not workspace.origin.run
+        workspace.use_model(run_name := workspace.history.models[0].run)
         run = growdet.load(workspace.report.parent)
         assert (run.classes, run.card.lineage[-1]["images"]) == (["nut", "key", "gear"], 1)
         assert not json.loads(workspace.report.with_name("settings.json").read_text())["unlabeled"]
@@ -144,7 +147,7 @@ def test_training_takes_done_photos_alone_and_its_model_is_kept(tmp_path, truth,
         assert workspace.model().card.lineage[-1]["boxes"].keys() == {"cog", "spanner"}
     with Workspace(folder) as workspace:
         assert (workspace.origin.run, workspace.origin.start) == ("", str(trained / "model.safetensors"))
-        workspace.use_model("runs/1")
+        workspace.use_model(run_name)
         assert workspace.model().card.lineage[-1]["boxes"].keys() == {"spanner"}
     assert fingerprint(folder) == before
 

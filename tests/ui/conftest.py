@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from ui.hands import PATIENCE
-from ui.workbench import photos
+from ui.workbench import photos, short_rounds  # noqa: F401
 
 from growdet.api.workspace import Workspace
 from growdet.ui.serving import running
@@ -56,10 +56,10 @@ def tab(browser):
         dialog.accept()
 
     def open_tab(address):
-        page = context.new_page()
+        page, server = context.new_page(), address.partition("#")[0]
         page.on("pageerror", faults.append)
         page.on("dialog", answer)
-        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith(server) or faults.append(request.url))
         page.goto(address)
         expect(page.locator("#photo")).to_be_visible()
         return page

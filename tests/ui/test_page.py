@@ -31,6 +31,7 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     before = fingerprint(folder)
     workspace, address = serve()
     workspace.load_model()
+    workspace.learns_by_itself = False
     page, record = tab(address), workspace.labels.record
     drag(page, *truth["0.jpg"]["gear"][0])
     name_it(page, "gear")
@@ -77,7 +78,10 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     page.locator("#open-train").click()
     page.locator("#minutes :checked").evaluate("choice => choice.value = 0.1")
     page.locator("#start-train").click()
-    expect(page.locator("#training-outcome")).to_have_text("Trained on 1 done photo.")
+    expect(page.locator("#training-outcome")).to_contain_text("Trained on 1 done photo. There are too few")
+    page.locator("#models summary").click()
+    page.get_by_role("button", name="Use", exact=True).click()
+    expect(page.locator("#models li", has_text="In use")).to_contain_text("Trained on 1 photo")
 
     press(page, "s")
     model = growdet.load(download(page, "model", tmp_path))
@@ -90,8 +94,7 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     (sample,) = read_dataset(labels).samples
     np.testing.assert_allclose(sample.boxes.xyxy, [accepted.box], atol=0.01)
     page.keyboard.press("Escape")
-    page.locator("#models summary").click()
-    page.get_by_role("button", name="Put back").click()
+    page.get_by_role("button", name="Use", exact=True).click()
     expect(page.locator("#models li", has_text="In use")).to_contain_text("base")
     assert fingerprint(folder) == before
 

@@ -3,7 +3,9 @@
 import hashlib
 
 import numpy as np
+import pytest
 
+from growdet.api.workspace import Edit, Mark
 from growdet.data.synthetic import draw_scene
 
 CLASSES = ["gear", "spanner"]
@@ -26,3 +28,23 @@ def fingerprint(folder):
     """Of every file of the user's."""
     files = (path for path in folder.rglob("*") if path.is_file() and ".growdet" not in path.parts)
     return {path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns) for path in files}
+
+
+def finish(workspace, photo, boxes):
+    """Give a photo these boxes, which are lists by class name, and mark it done."""
+    marks = [
+        Mark(f"{name} {number}", workspace.labels.add_class(name), tuple(box))
+        for name, own in boxes.items()
+        for number, box in enumerate(own)
+    ]
+    workspace.labels.edit(photo, Edit(marks, done=True))
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """Rounds of learning that do the same small work on any machine."""
+    monkeypatch.setattr("growdet.workspace.online.MOST_VIEWS", 2)
+    monkeypatch.setattr("growdet.workspace.online.CROP", 16)
+    monkeypatch.setattr("growdet.training.cached.CachedRecipe.choose_input", lambda _: (224, None))
+    monkeypatch.setattr("growdet.training.cached.CachedRecipe.steps", lambda _: 12)
+    monkeypatch.setattr("growdet.training.cached.CachedRecipe.batch_size", lambda *_: 2)

@@ -51,11 +51,18 @@ def test_old_models_make_way_and_lose_their_checkpoints(tmp_path, monkeypatch):
             run = workspace.history.begin()
             for name in "model.safetensors", "with-pool.safetensors", "checkpoints/last":
                 put(run / name, bytes(1000))
-            workspace.history.use(workspace.history.finished(Origin("", "base", {0: "a"}), run))
+            origin = workspace.history.finished(Origin("", "base", {0: "a"}), run)
+            workspace.history.challenge(origin)
+            workspace.history.use(origin)
+        for _ in range(3):  # a round's model never pushes out a training's, nor stays once it is passed over
+            put((own := workspace.history.new_run()) / "model.safetensors", bytes(1000))
+            origin = workspace.history.finished(Origin("", "base", {0: "a"}, by_itself=True), own)
+            workspace.history.challenge(origin)
+        workspace.history.use(origin)
     kept = sorted(path.relative_to(run.parent).as_posix() for path in run.parent.glob("*/*"))
-    assert kept == [f"{number}/model.safetensors" for number in (3, 4, 5)]
+    assert kept == [f"{number}/model.safetensors" for number in (3, 4, 5, 8)]
     with Workspace(tmp_path) as workspace:
-        assert [each.run for each in workspace.history.models] == ["runs/3", "runs/4", "runs/5"]
+        assert [each.run for each in workspace.history.models] == ["runs/3", "runs/4", "runs/5", "runs/8"]
 
 
 class Held(Workspace):

@@ -3,7 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import growdet
-from growdet.workspace.folder import LabelledFolder
+from growdet.data.dataset import Sample
+from growdet.inference.stored import open_model
+from growdet.models.locating import MEMORY_FOLDER, locate
+from growdet.workspace.learning import LearningFolder
 from growdet.workspace.marks import Edit, Mark, Record
 
 if TYPE_CHECKING:
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["Edit", "Mark", "Record", "Workspace"]
 
 
-class Workspace(LabelledFolder):
+class Workspace(LearningFolder):
     """Its methods may be called from many threads. Use it in a `with` block."""
 
     def model(self, conf: float | None = None) -> Model:
@@ -21,6 +24,7 @@ class Workspace(LabelledFolder):
         `conf` becomes its default confidence.
         """
         detector = self.assistant.detector()
+        detector.card = detector.card.but(estimate=self.estimate or detector.card.estimate)
         if conf is not None:
             detector.card = detector.card.but(threshold=conf)
         return growdet.Model(detector, None, *self.device_options)
@@ -30,3 +34,12 @@ class Workspace(LabelledFolder):
             growdet.train(**options)
         else:
             growdet.learn(start, **options)
+
+    def memory_of(self, start: str) -> list[Sample]:
+        from growdet.api import ancestry
+        from growdet.methods.memory import Memory
+
+        if not (ancestor := ancestry.trace(file := locate(start))):
+            return []
+        card = open_model(file).card
+        return Memory.read(ancestor.parent / MEMORY_FOLDER, card, card.classes).samples

@@ -83,6 +83,7 @@ def _add_photo_routes(app: FastAPI, workspace: Workspace) -> None:
     def state(looking: Looking) -> Response:
         workspace.scan_if_due()
         workspace.watch(looking.photos)
+        workspace.learn_if_due()
         return JSONResponse(views.state(workspace, looking.photos, looking.since))
 
     @app.post("/api/change")
@@ -105,6 +106,10 @@ def _add_photo_routes(app: FastAPI, workspace: Workspace) -> None:
     def matches(conf: float, label: int | None = None) -> list[str]:
         return workspace.matches(label, conf)
 
+    @app.get("/api/suspects")
+    def suspects() -> views.Json:
+        return views.suspects(workspace)
+
 
 def _add_model_routes(app: FastAPI, workspace: Workspace, downloads: Downloads) -> None:
     @app.get("/api/train")
@@ -118,7 +123,15 @@ def _add_model_routes(app: FastAPI, workspace: Workspace, downloads: Downloads) 
     @app.post("/api/train/cancel")
     def cancel() -> None:
         if workspace.training and not workspace.training.cancel():
-            raise GrowdetError("the training had already ended: the model before it is under Models")
+            raise GrowdetError("it had already ended: every model is under Models")
+
+    @app.post("/api/audit")
+    def audit() -> None:
+        workspace.audit()
+
+    @app.post("/api/learning")
+    def switch_learning(on: Annotated[bool, Body(embed=True)]) -> None:
+        workspace.learns_by_itself = on
 
     @app.post("/api/model")
     def use_model(run: Annotated[str, Body(embed=True)]) -> None:

@@ -96,8 +96,10 @@ def _for_page(message: str) -> str:
 
 def _training(workspace: Workspace) -> Json | None:
     if not (job := workspace.training):
-        return {"state": "lost", "outcome": LOST, "notes": []} if workspace.history.lost_training else None
+        lost = {"work": "training", "state": "lost", "outcome": LOST, "notes": []}
+        return lost if workspace.history.lost_training else None
     return {
+        "work": job.name,
         "state": job.state,
         "cancelling": job.stop.is_set(),
         "stage": job.progress.stage,
@@ -121,9 +123,29 @@ def _models(workspace: Workspace) -> list[Json]:
     start = Path(workspace.origin.start)
     name = name_of(start.parent.name if start.name == MODEL_FILE else start.name)
     trained = [
-        {"run": each.run, "made": each.made, "photos": len(each.photos)} for each in workspace.history.models
+        {"run": each.run, "made": each.made, "photos": len(each.photos), "by_itself": each.by_itself}
+        for each in workspace.history.models
     ]
     return [*reversed(trained), {"run": "", "name": name}]
+
+
+def _learning(workspace: Workspace) -> Json:
+    job, estimate = workspace.learning, workspace.estimate
+    return {
+        "on": workspace.learns_by_itself,
+        "running": bool(job and job.state == "running"),
+        "trains": bool(job and job.seconds),
+        "fault": _for_page(job.outcome) if job and job.state == "failed" else "",
+        "estimate": estimate and estimate.model_dump() | {"basis": estimate.basis},
+        "weakest": workspace.weakest,
+        "growth": workspace.growth,
+    }
+
+
+def suspects(workspace: Workspace) -> Json:
+    fixes, tested = workspace.suspects()
+    rows = [fix._asdict() | {"replaces": fix.replaces and fix.replaces._asdict()} for fix in fixes]
+    return {"suspects": rows, "tested": tested}
 
 
 def state(workspace: Workspace, names: Sequence[str], since: int) -> Json:
@@ -142,4 +164,5 @@ def state(workspace: Workspace, names: Sequence[str], since: int) -> Json:
         "models": _models(workspace),
         "trained": workspace.report is not None,
         "training": _training(workspace),
+        "learning": _learning(workspace),
     }

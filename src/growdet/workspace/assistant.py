@@ -4,25 +4,37 @@ import copy
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, islice
 
+import numpy as np
 import torch
 
 from growdet.data.dataset import Sample
+from growdet.data.folds import checksums
 from growdet.errors import DataError, ModelError
 from growdet.inference import proposals
 from growdet.methods import selection, survey
+from growdet.models.card import Card
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import load_detector
 from growdet.models.locating import locate
-from growdet.structures import Boxes
+from growdet.structures import Boxes, Target
 from growdet.workspace.labels import Labels
 from growdet.workspace.learner import Learner, Taught
-from growdet.workspace.marks import teaching
+from growdet.workspace.marks import Finding, teaching
 from growdet.workspace.origin import Origin
 
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
+FOLDS = 8  # of photos that are tested, each of which costs a fit
+
+
+def _with_card(detector: Detector, **changes: object) -> Detector:
+    """It shares the tensors."""
+    twin = copy.copy(detector)
+    twin.card = detector.card.but(**changes)
+    return twin
 
 
 class Assistant:
@@ -50,14 +62,34 @@ class Assistant:
         self._revision = labels.revision  # later edits are studied on request; earlier ones in the background
         self._found: dict[str, Boxes] = {}
 
-        self.seen: dict[
-            str, str | None
-        ] = {}  # the stamp of each photo that is ready; None if it is unreadable
+        self.seen: dict[str, str | None] = {}  # the stamp of each photo that was read; None if it cannot be
+        self._older: dict[
+            str, proposals.ProposalExtractor
+        ] = {}  # of photos that only an earlier model has read
+        self._contents: dict[str, str] = {}  # the hash of each photo that was studied
         self._queue = deque(dict.fromkeys(chain(labels.touched(), self.photos.paths)))
         self._wanted: Sequence[str] = ()
         self._prepared, self._visiting = "", threading.Lock()
         self._wake, self._closed, self._resting = threading.Event(), False, False
         self._worker = threading.Thread(target=self._work, name="growdet-proposals", daemon=True)
+
+    def succeed(self, earlier: Assistant, first: Sequence[str]) -> None:
+        """Get ready to take over. Until a photo has been read again, the earlier locator's boxes stand in."""
+        for name in self.labels.touched():
+            if not self.labels.stored(name).done:
+                self._study(name)
+        for name in first:
+            self.visit(name)
+        stored = proposals.ProposalExtractor(earlier.start, earlier.device, held=0)
+        with earlier._lock:
+            older = earlier._older | {name: stored for name, stamp in earlier.seen.items() if stamp}
+        self._older = {name: each for name, each in older.items() if name not in self.seen}
+        self._resting = earlier._resting
+
+    @property
+    def ready(self) -> int:
+        """How many photos have suggestions, or cannot be read."""
+        return len(self.seen) + len(self._older)
 
     def begin(self) -> None:
         self._worker.start()
@@ -107,7 +139,11 @@ class Assistant:
         with self._visiting:
             if name not in self.seen:
                 self._study(name)
-                self.seen[name] = self._guarded(name, self._search)
+                stamp = self._guarded(name, self._search)
+                with self._lock:
+                    self.seen[name] = stamp
+                    self._older.pop(name, None)
+                    self._found.pop(name, None)
 
     def _search(self, sample: Sample, stamp: str) -> str:
         self.extractor(sample)
@@ -115,14 +151,18 @@ class Assistant:
 
     def _study(self, name: str) -> None:
         record = self.labels.stored(name)
-        if self._studied.get(name) == record.revision or (not record.marks and name not in self._studied):
-            return
         marks = [mark for mark in teaching(record) if not self.origin.was_trained_on(name, mark)]
+        if self._studied.get(name) == record.revision or (not marks and name not in self._studied):
+            return
         examples = self._guarded(name, lambda sample, _: self._learner.embed(sample, marks))
+        content = self._content(name)
         with self._lock:
             if examples and record.revision > self._studied.get(name, -1):
-                self._learner.support.add(name, *examples)
-                self._studied[name], self._fitted = record.revision, None
+                self._learner.teach(name, examples)
+                self._studied[name], self._contents[name], self._fitted = record.revision, content, None
+
+    def _content(self, name: str) -> str:
+        return self._guarded(name, lambda sample, _: self.extractor.features.photo_key(sample)) or name
 
     def _catch_up(self) -> None:
         """Learn the latest edits. The caller holds the lock."""
@@ -145,6 +185,8 @@ class Assistant:
         """Of those that are ready. A file that has changed waits for its turn again."""
 
         def of(name: str) -> proposals.PhotoProposals | None:
+            if older := self._older.get(name):
+                return self._guarded(name, lambda sample, _: older(sample))
             if self._guarded(name, lambda _, stamp: stamp) != self.seen.get(name):
                 self.seen.pop(name, None)
                 self._found.pop(name, None)
@@ -154,7 +196,11 @@ class Assistant:
                 self._guarded(name, lambda sample, _: self.extractor(sample)) if self.seen.get(name) else None
             )
 
-        return {name: ready for name in names if name in self.seen and (ready := of(name))}
+        return {
+            name: ready
+            for name in names
+            if (name in self.seen or name in self._older) and (ready := of(name))
+        }
 
     def found(self, names: Sequence[str]) -> dict[str, Boxes]:
         """What the model now finds in those of the photos that are ready, labelled by class id."""
@@ -163,13 +209,60 @@ class Assistant:
             with self._lock:
                 self._catch_up()
                 ready, labels = self._proposals(names[start : start + AT_ONCE]), self._learner.labels
-                new = {name: each for name, each in ready.items() if labels and name not in self._found}
-                for name, boxes in zip(
-                    new, proposals.detect(self._learner.detector, [*new.values()]), strict=True
-                ):
-                    self._found[name] = boxes.relabelled(labels)
+                new = [name for name in ready if labels and name not in self._found]
+                for extractor in {self._older.get(name, self.extractor) for name in new}:
+                    own = [name for name in new if self._older.get(name, self.extractor) is extractor]
+                    detector = _with_card(self._learner.detector, input=extractor.detector.card.input)
+                    for name, boxes in zip(
+                        own, proposals.detect(detector, [ready[n] for n in own]), strict=True
+                    ):
+                        self._found[name] = boxes.relabelled(labels)
                 result |= {name: self._found.get(name, Boxes.of()) for name in ready}
         return result
+
+    def untaught(self, names: Iterable[str], most: int) -> list[str]:
+        """The first of these photos that the model was not trained on, under this name or another."""
+        card, taught = self.start.card, self.origin.taught
+        noted, count = set(card.trained_on.split()), len(card.classes)
+        every_class = Target(Boxes.of(np.zeros((count, 4)), np.arange(count)))
+
+        def is_new(sample: Sample, _: str) -> bool:
+            return not noted or noted.isdisjoint(checksums(replace(sample, target=every_class), card.classes))
+
+        return list(
+            islice((name for name in names if name not in taught and self._guarded(name, is_new)), most)
+        )
+
+    def findings(self, names: Sequence[str]) -> dict[str, Finding]:
+        """What the model finds in each photo when the marks of that photo, and of its copies, are left out."""
+        for name in names:
+            if (
+                name not in self.seen
+            ):  # the features are kept, since the next model is tested or trained on them
+                self._guarded(name, lambda sample, _: self._learner.prepare(sample))
+                self.visit(name)
+        result = {}
+        for fold in filter(None, (names[start::FOLDS] for start in range(FOLDS))):
+            contents = set(map(self._content, fold))
+            with self._lock:
+                self._catch_up()
+                hidden = [name for name, content in self._contents.items() if content in contents]
+                detector, labels = self._learner.detector, self._learner.labels
+                if hidden:
+                    detector, labels = self._learner.fitted(self._fitted or [], hidden)
+            raw = _with_card(detector, calibration=None)
+            for name in fold if labels else ():
+                with self._lock:
+                    ready = self._proposals([name])
+                for boxes in proposals.detect(raw, [*ready.values()]):
+                    result[name] = Finding(boxes.relabelled(labels), labels)
+        return {name: result[name] for name in names if name in result}
+
+    def card(self) -> Card:
+        """With the classes as they are now."""
+        with self._lock:
+            self._catch_up()
+            return self._learner.detector.card
 
     def most_useful(self, names: Sequence[str], count: int) -> list[str]:
         """Of those of the photos that are ready, the best to label."""

@@ -1,47 +1,41 @@
 """A folder being labelled. It opens without PyTorch, so photos can be shown and edited while the model loads."""
 
 import math
-import tempfile
 import threading
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from growdet.data.images import Levels
 from growdet.data.writing import DatasetFormat
-from growdet.errors import GrowdetError, ModelError
+from growdet.errors import ModelError
 from growdet.files import PathLike
-from growdet.inference.stored import open_model
 from growdet.models.card import Card
 from growdet.models.locating import locate
 from growdet.progress import SILENT, Watcher
 from growdet.structures import Boxes
 from growdet.workspace.existing import Existing, read_existing
 from growdet.workspace.history import History
-from growdet.workspace.job import Job
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import as_boxes, unanswered
 from growdet.workspace.origin import Origin
 from growdet.workspace.photos import Photos
 from growdet.workspace.saving import Scope, save_labels
 from growdet.workspace.store import Store
-from growdet.workspace.training import TrainingSet
 
 if TYPE_CHECKING:
     from growdet.workspace.assistant import Assistant
 
 USUAL_THRESHOLD = Card.model_fields["threshold"].default  # until the model has loaded, and suggests
 RANKED = 100  # photos that `what_next` puts in order
-SCAN_SECONDS, SCAN_SHARE = (
-    2.0,
-    0.02,
-)  # the least time between looks for new photos, and the most spent on them
+SCAN_SECONDS = 2.0  # the least time between looks for new photos
+SCAN_SHARE = 0.02  # of the time, at most, is spent on them
 
 
-class LabelledFolder(ABC):
-    """Safe for many threads. `api.workspace.Workspace` adds what needs the verbs."""
+class LabelledFolder:
+    """Safe for many threads."""
 
     def __init__(
         self,
@@ -62,13 +56,12 @@ class LabelledFolder(ABC):
         self.labels = Labels(self.photos, self.store, existing)
         self.history = History(self.store)
         self.origin = self.history.in_use(given)
-        self.training: Job | None = None
         self.device_options = device, precision
         self._assistant: Assistant | None = None
         self._changing_model, self._scanning = threading.Lock(), threading.Lock()
         self._watched: Sequence[str] = ()
         self._added: list[str] = []  # photos that came after the assistant was made
-        self._next_scan, self._closing = time.monotonic() + SCAN_SECONDS, False
+        self._next_scan, self._opened_at = time.monotonic() + SCAN_SECONDS, self.labels.revision
 
     def _describe(self, existing: Existing) -> None:
         self.faults = existing.faults  # in the folder's own label files
@@ -81,10 +74,6 @@ class LabelledFolder(ABC):
         self.close()
 
     def close(self) -> None:
-        self._closing = True
-        if self.training:
-            self.training.cancel()
-            self.training.wait()
         if self._assistant:
             self._assistant.close()
         with self.labels.lock:
@@ -117,28 +106,30 @@ class LabelledFolder(ABC):
 
     def load_model(self) -> None:
         """Start looking at the photos in the background. Until then nothing is suggested."""
-        self._take(self.origin, self._assistant_for(self.origin))
+        self._take(self._assistant_for(self.origin))
 
     def _assistant_for(self, origin: Origin) -> Assistant:
         from growdet.workspace.assistant import Assistant
 
         return Assistant(self.labels, origin, *self.device_options)
 
-    def _take(self, origin: Origin, assistant: Assistant) -> None:
-        if self._assistant:
-            self._assistant.close()
-        self.origin, self._assistant = origin, assistant
+    def _take(self, assistant: Assistant) -> None:
+        if earlier := self._assistant:
+            assistant.succeed(earlier, self._watched[:1])
+        self.origin, self._assistant = assistant.origin, assistant
         self.watch(self._watched)
         assistant.begin()
+        if earlier:
+            earlier.close()
 
-    def use_model(self, run: str | None) -> None:
-        """Put back one of `history.models`, by its `run`. None is the model that training starts from."""
-        with self._changing_model:
-            self._refuse_while_training()
-            origin = self.history.find(run) if run else Origin(self.origin.start, self.origin.start)
-            assistant = self._assistant_for(origin)
-            self.history.use(origin)
-            self._take(origin, assistant)
+    @contextmanager
+    def _resting(self) -> Iterator[None]:
+        """Meanwhile only the watched photos are read, which leaves the processor to training."""
+        self.assistant.rest(True)
+        try:
+            yield
+        finally:
+            self.assistant.rest(False)
 
     @property
     def assistant(self) -> Assistant:
@@ -149,7 +140,7 @@ class LabelledFolder(ABC):
     @property
     def ready(self) -> int | None:
         """How many photos have been looked at; None until the model has loaded."""
-        return len(self._assistant.seen) if self._assistant else None
+        return self._assistant.ready if self._assistant else None
 
     @property
     def confidence(self) -> float:
@@ -160,11 +151,6 @@ class LabelledFolder(ABC):
     def levels(self) -> Levels | None:
         """How the model brings photos of more than 8 bits to 8."""
         return self._assistant.start.card.input.levels if self._assistant else None
-
-    @property
-    def report(self) -> Path | None:
-        """Of the training that made the model in use."""
-        return Path(self.origin.model, "report.html") if self.origin.classes else None
 
     def watch(self, names: Sequence[str]) -> None:
         """Look at these photos before the others. The first is the one being edited."""
@@ -228,60 +214,3 @@ class LabelledFolder(ABC):
             self.wait()
             guessed = self._guesses(self._open_photos(), self.confidence if conf is None else conf)
         save_labels(self.labels, existing, Path(out), format, scope, guessed)
-
-    @abstractmethod
-    def run_training(self, start: str, **options: Any) -> None:
-        """The verb `train` from `base`, and `learn` from any other model."""
-
-    def _refuse_while_training(self) -> None:
-        if self.training and self.training.state == "running":
-            raise GrowdetError("training is already running")
-
-    def train(self, minutes: float = 2.0) -> Job:
-        """Train in the background on the training photos that are marked done.
-
-        If the time is enough for a pool to pay, the other training photos are one. When the job has finished,
-        its model makes the suggestions. A cancelled job changes nothing.
-        """
-        if not 0 < minutes <= 24 * 60:
-            raise GrowdetError("training takes more than 0 minutes, and at most a day")
-        with self._changing_model:
-            self._refuse_while_training()
-            assistant, start = self.assistant, self.origin.start
-            names = [] if start == "base" else open_model(locate(start)).card.classes
-            inherited = dict(zip(self.labels.adopt(names), names, strict=True))
-            training_set = TrainingSet.of(self.labels, start, inherited, minutes)
-            out = self.history.begin()
-
-            def work(job: Job) -> str:
-                assistant.rest(True)
-                try:
-                    self._train(job, training_set, out)
-                    origin = self.history.finished(training_set.origin, out)
-                    successor = self._assistant_for(origin)
-                    job.commit()
-                    self.history.use(origin)
-                except BaseException:
-                    self.history.abandon(out, lost=self._closing)
-                    raise
-                finally:
-                    assistant.rest(False)
-                self._take(origin, successor)
-                return training_set.summary()
-
-            self.training = Job(work, 60 * minutes)
-            return self.training
-
-    def _train(self, job: Job, training_set: TrainingSet, out: Path) -> None:
-        with tempfile.TemporaryDirectory(prefix="growdet-") as scratch:
-            self.run_training(
-                training_set.origin.start,
-                **training_set.write(self.labels, Path(scratch)),
-                out=out,
-                minutes=job.seconds / 60,
-                started=job.started,  # copying thousands of photos is part of the minutes
-                device=self.device_options[0],
-                precision=self.device_options[1],
-                watcher=job,
-                stop=job.stop,
-            )

@@ -12,12 +12,12 @@ from growdet.workspace.origin import Origin
 from growdet.workspace.store import Store
 
 RUNS = "runs"
-MOST_MODELS, MOST_BYTES = 10, 200 * 2**20
+MOST_BYTES = 200 * 2**20
 
 
 class History:
-    """Three facts of the store: "trained" is the model in use, "models" all that are kept, and "training" the
-    run under way.
+    """Facts of the store: "trained" is the model in use, "challenger" the newest if it is not in use, "models"
+    all that can be put in use, and "training" the run under way.
     """
 
     def __init__(self, store: Store) -> None:
@@ -39,13 +39,16 @@ class History:
         known: dict[str, Any] = facts | {
             "classes": dict(facts["classes"]),
             "photos": frozenset(facts["photos"]),
+            "earlier_photos": frozenset(facts.get("earlier_photos", ())),
+            "forebears": tuple(facts.get("forebears", ())),
         }
         return Origin(model, **known)
 
     @staticmethod
     def _facts(origin: Origin) -> dict[str, Any]:
         facts = {name: value for name, value in vars(origin).items() if name != "model"}
-        return facts | {"classes": list(origin.classes.items()), "photos": sorted(origin.photos)}
+        photos = {"photos": sorted(origin.photos), "earlier_photos": sorted(origin.earlier_photos)}
+        return facts | photos | {"classes": list(origin.classes.items())}
 
     def in_use(self, given: str | None) -> Origin:
         """A model that is `given` wins over a trained one, unless that was trained from it."""
@@ -59,13 +62,23 @@ class History:
             return origin
         raise ModelError("that model is no longer kept")
 
-    def begin(self) -> Path:
-        """The folder for a new run. Until `use` or `abandon`, a restart counts the run as lost."""
+    def challenger(self, start: str) -> Origin | None:
+        facts = self.store.fact("challenger")
+        return self._origin(facts) if facts and facts["start"] == start and self._exists(facts) else None
+
+    def new_run(self) -> Path:
+        """Its folder. No number is used twice, since a run's tests outlive it."""
         taken = (int(path.name) for path in (self.store.home / RUNS).glob("*") if path.name.isdecimal())
-        run = f"{RUNS}/{max(taken, default=0) + 1}"
-        self.store.put_facts(training=run)
+        number = max([*taken, self.store.fact("runs") or 0]) + 1
+        self.store.put_facts(runs=number)
+        return self.store.home / RUNS / str(number)
+
+    def begin(self) -> Path:
+        """The folder for a training. Until `challenge` or `abandon`, a restart counts it as lost."""
+        folder = self.new_run()
+        self.store.put_facts(training=f"{RUNS}/{folder.name}")
         self.lost_training = False
-        return self.store.home / run
+        return folder
 
     def abandon(self, folder: Path, lost: bool = False) -> None:
         """With `lost`, the next start says that the run did not finish."""
@@ -78,29 +91,45 @@ class History:
         run, now = folder.relative_to(self.store.home).as_posix(), datetime.now(UTC).isoformat("T", "seconds")
         return replace(origin, model=str(folder), run=run, made=now)
 
-    def use(self, origin: Origin) -> None:
-        """Make this the model in use, also after a restart. A new one pushes the oldest out."""
-        if not origin.run or origin in self.models:
-            self.store.put_facts(trained=self._facts(origin), models=list(map(self._facts, self.models)))
+    def challenge(self, origin: Origin) -> None:
+        """Make this the newest model. A training's is kept even if it never takes over."""
+        if origin.by_itself:
+            self._store(self.models, challenger=self._facts(origin))
             return
         for run in (self.store.home / RUNS).iterdir():
             _slim(run)
-        kept, dropped = self._within_bounds([*self.models, origin])
-        self.store.put_facts(trained=self._facts(origin), models=list(map(self._facts, kept)), training=None)
-        self.models = kept
-        for each in dropped:
-            shutil.rmtree(each.model, ignore_errors=True)
+        self._store([*self.models, origin], challenger=self._facts(origin), training=None)
 
-    @staticmethod
-    def _within_bounds(models: list[Origin]) -> tuple[list[Origin], list[Origin]]:
-        """Those to keep and those to drop. The newest stays, and so does the one that it started from."""
-        newest, size, dropped = models[-1], 0, []
-        for count, each in enumerate(reversed(models), 1):
-            size += sum(path.stat().st_size for path in Path(each.model).rglob("*"))
-            needed = each is newest or Path(newest.start).is_relative_to(each.model)
-            if not needed and (count > MOST_MODELS or size > MOST_BYTES):
-                dropped.append(each)
-        return [each for each in models if each not in dropped], dropped
+    def use(self, origin: Origin) -> None:
+        """Make this the model in use, also after a restart. Learning goes on from it."""
+        models = self.models if not origin.run or origin in self.models else [*self.models, origin]
+        self._store(models, trained=self._facts(origin), challenger=None)
+
+    def _store(self, models: list[Origin], **changes: Any) -> None:
+        """Also removes the runs that are no longer needed, or for which there is no room."""
+        before = {name: self.store.fact(name) for name in ("trained", "challenger")}
+        active = [self._origin(facts) for name in before if (facts := changes.get(name, before[name]))]
+        kept = _within_bounds(models, active)
+        self.store.put_facts(models=list(map(self._facts, kept)), **changes)
+        self.models = kept
+        earlier = [self._origin(before["challenger"])] if before["challenger"] else []
+        for each in (*models, *earlier):
+            if each not in (*kept, *active):
+                shutil.rmtree(each.model, ignore_errors=True)
+
+
+def _within_bounds(models: list[Origin], active: list[Origin]) -> list[Origin]:
+    """Trainings go before models that learnt by themselves, and newer before older.
+
+    The `active` ones stay, and so do those that they started from.
+    """
+    size, kept = 0, []
+    for each in sorted(models, key=lambda each: (each.by_itself, -models.index(each))):
+        size += sum(path.stat().st_size for path in Path(each.model).rglob("*"))
+        needed = each in active or any(Path(other.start).is_relative_to(each.model) for other in active)
+        if needed or size <= MOST_BYTES:
+            kept.append(each)
+    return [each for each in models if each in kept]
 
 
 def _slim(run: Path) -> None:

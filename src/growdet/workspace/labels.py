@@ -16,7 +16,7 @@ from growdet.workspace.effects import Effect, parts_of, record_of
 from growdet.workspace.existing import Existing
 from growdet.workspace.marks import FROM_FILE, Class, Edit, Mark, Record
 from growdet.workspace.photos import Photos
-from growdet.workspace.splits import Splits
+from growdet.workspace.splits import Role, Splits
 from growdet.workspace.store import Store
 
 LONGEST_NAME = 100  # characters
@@ -194,6 +194,16 @@ class Labels:
         """The photos with a label file or an edit; with `after`, only those edited since that revision."""
         with self.lock:
             return [name for name, record in self._records.items() if record.revision > after]
+
+    def done(self, role: Role | None = None) -> list[str]:
+        """The photos with this role, or any, that are marked done. The one that was edited last comes first."""
+        with self.lock:
+            names = [
+                n
+                for n, record in self._records.items()
+                if record.done and role in (None, self.splits.role(n))
+            ]
+            return sorted(names, key=lambda name: -self._records[name].revision)
 
     def edit(self, name: str, edit: Edit, change: str | None = None) -> Record:
         """A box of a forgotten class is kept out of sight, with the others of that class."""

@@ -1,6 +1,6 @@
 """Enrolment that keeps up with an editor: any example can be added, changed or taken back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class Learner:
         self.start = self.detector = start
         self.extractor = extractor
         self.support = SupportSet()  # labelled by class id
+        self._taught: dict[str, tuple[Examples, Examples]] = {}
         self.labels: list[int] = []  # the class id of each of the detector's classes
         self._features, self._disk = (
             FeatureCache(start, extractor.device, memory_bytes=0),
@@ -49,11 +50,13 @@ class Learner:
     def embed(self, sample: Sample, marks: Sequence[Mark]) -> tuple[Examples, Examples]:
         """The examples and the negatives among a photo's marks. Its latest are kept on disk, in one entry."""
         features = self._features
-        key = repr((self.extractor.salt, features.photo_key(sample)))
+        general = self.start.card.is_general  # only then does a context count, which follows the locator
+        salt = self.extractor.salt if general else (features.salt, features.rule)
+        key = repr((salt, features.photo_key(sample)))
         asked = torch.tensor([[mark.label, mark.state == "rejected", *mark.box] for mark in marks])
         stored = load(self._disk.get(key) or save({}))
         if "asked" not in stored or not stored["asked"].equal(asked):
-            stored = {"asked": asked, "context": self.extractor.context(sample)}
+            stored = {"asked": asked} | ({"context": self.extractor.context(sample)} if general else {})
             for kind, rejected in ("examples", False), ("negatives", True):
                 boxes = as_boxes([mark for mark in marks if (mark.state == "rejected") == rejected])
                 placed = replace(sample, target=Target(boxes))
@@ -63,17 +66,32 @@ class Learner:
         examples, negatives = (
             [stored[f"{kind} {part}"] for part in _PARTS] for kind in ("examples", "negatives")
         )
-        return replace(Examples(*examples), context=stored["context"]), Examples(*negatives)
+        return replace(Examples(*examples), context=stored.get("context")), Examples(*negatives)
+
+    def teach(self, photo: str, examples: tuple[Examples, Examples] | None) -> None:
+        """Replace all that a photo teaches: its examples and its negatives."""
+        self._taught.pop(photo, None)
+        self.support.remove(photo)
+        if examples:
+            self._taught[photo] = examples
+            self.support.add(photo, *examples)
 
     def refit(self, classes: Sequence[Taught]) -> None:
-        """Keep those of these classes that have an example. With none, the detector is the starting model."""
-        counts = dict(zip(self.start.card.classes, self.start.classifier.counts.tolist(), strict=True))
-        kept = {
-            each.label: (each.name, each.inherits)
-            for each in classes
-            if self.support.rows[each.label] or counts.get(each.inherits or "")
-        }
-        self.labels, self.detector = (
-            list(kept),
-            with_support(self.start, self.support, kept) if kept else self.start,
-        )
+        self.detector, self.labels = self.fitted(classes)
+
+    def fitted(self, classes: Sequence[Taught], without: Iterable[str] = ()) -> tuple[Detector, list[int]]:
+        """A detector of those classes that have an example, and their ids. With none, it is the starting model."""
+        hidden = {photo: self._taught[photo] for photo in without if photo in self._taught}
+        for photo in hidden:
+            self.teach(photo, None)
+        try:
+            counts = dict(zip(self.start.card.classes, self.start.classifier.counts.tolist(), strict=True))
+            kept = {
+                each.label: (each.name, each.inherits)
+                for each in classes
+                if self.support.rows[each.label] or counts.get(each.inherits or "")
+            }
+            return with_support(self.start, self.support, kept) if kept else self.start, list(kept)
+        finally:
+            for photo, examples in hidden.items():
+                self.teach(photo, examples)

@@ -41,6 +41,13 @@ class Record(NamedTuple):
         return [mark for mark in self.marks if mark.state == state]
 
 
+class Finding(NamedTuple):
+    """What a model found in a photo that it had not been taught."""
+
+    boxes: Boxes  # labelled by class id, with scores before any calibration
+    classes: list[int]  # that the model had
+
+
 @dataclass(frozen=True)
 class Edit:
     """It names only what changes, so edits of one photo from two tabs merge."""

@@ -1,6 +1,7 @@
 """The model that a folder's marks are enrolled into: the one given, or one that was trained there."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from growdet.workspace.marks import Mark
 
@@ -15,6 +16,24 @@ class Origin:
     revision: int = 0
     run: str = ""  # its folder, within the store's
     made: str = ""  # when, in ISO 8601
+    # These are for a model that learnt by itself.
+    by_itself: bool = False
+    forebears: tuple[str, ...] = ()  # the runs that it went on from, the latest first
+    earlier_photos: frozenset[str] = frozenset()  # those runs learnt them, and its prototypes did not
+
+    @property
+    def key(self) -> str:
+        """Tells it from the folder's other models."""
+        return self.run or self.start
+
+    @property
+    def taught(self) -> frozenset[str]:
+        return self.photos | self.earlier_photos
+
+    def after(self, other: Origin) -> list[str]:
+        """Its own key, and those of its forebears that came after `other`."""
+        return list(takewhile(lambda key: key != other.key, [self.key, *self.forebears]))
 
     def was_trained_on(self, photo: str, mark: Mark) -> bool:
-        return photo in self.photos and mark.state == "confirmed" and mark.revision <= self.revision
+        """A rejected box was then background, and would count twice as a negative."""
+        return photo in self.photos and mark.revision <= self.revision

@@ -93,6 +93,12 @@ class Photos:
             raise DataError(known)
         return known
 
+    def readable(self, name: str) -> Sample | None:
+        try:
+            return self.sample(name)
+        except DataError:
+            return None
+
     def condemn(self, name: str, error: DataError) -> DataError:
         """Remember that decoding failed. Returns the error again, without the photo's path."""
         reason = unreadable(self.path(name), error).message.removeprefix("skipped: ")

@@ -15,8 +15,9 @@ from platformdirs import user_data_path
 
 from growdet.errors import GrowdetError
 from growdet.files import atomic
+from growdet.structures import Boxes
 from growdet.workspace.effects import Effect
-from growdet.workspace.marks import Class, Mark, Record
+from growdet.workspace.marks import Class, Finding, Mark, Record
 
 HOME, DATABASE = ".growdet", "edits.sqlite"
 REMEMBERED_CHANGES = 20_000  # an older one can no longer be undone
@@ -27,6 +28,7 @@ _MIGRATIONS = [  # each leads to the next format version, from 0
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
     """,
     "CREATE TABLE changes (number INTEGER PRIMARY KEY, id TEXT UNIQUE, effect TEXT);",
+    "CREATE TABLE findings (model TEXT, photo TEXT, finding TEXT, PRIMARY KEY (model, photo));",
 ]
 FORMAT_VERSION = len(_MIGRATIONS)
 
@@ -131,6 +133,22 @@ class Store:
         with self._transaction() as database:
             row = database.execute("SELECT effect FROM changes WHERE id = ?", [change]).fetchone()
             return row and Effect(**json.loads(row[0]))
+
+    def findings(self, model: str) -> dict[str, Finding]:
+        """By photo."""
+        with self._transaction() as database:
+            rows = database.execute("SELECT photo, finding FROM findings WHERE model = ?", [model]).fetchall()
+        parts = ((photo, json.loads(text)) for photo, text in rows)
+        return {photo: Finding(Boxes.of(*boxes), classes) for photo, (*boxes, classes) in parts}
+
+    def put_findings(self, model: str, findings: Mapping[str, Finding]) -> None:
+        def text(boxes: Boxes, classes: list[int]) -> str:
+            xyxy, scores = boxes.xyxy.astype(float).round(2), boxes.scores.astype(float).round(4)
+            return json.dumps([xyxy.tolist(), boxes.labels.tolist(), scores.tolist(), classes])
+
+        rows = [(model, photo, text(*finding)) for photo, finding in findings.items()]
+        with self._transaction() as database:
+            database.executemany("REPLACE INTO findings VALUES (?, ?, ?)", rows)
 
     def fact(self, name: str) -> Any:
         with self._transaction() as database:

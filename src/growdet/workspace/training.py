@@ -1,17 +1,23 @@
 """What a training on the page learns from, and the files that hand it to the verbs."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from growdet.data.dataset import Dataset
+from growdet.data.dataset import Dataset, Sample
 from growdet.data.writing import write_dataset
 from growdet.errors import DataError
 from growdet.workspace.labels import Labels
+from growdet.workspace.marks import Class
 from growdet.workspace.origin import Origin
 from growdet.workspace.saving import samples_of
 
+if TYPE_CHECKING:
+    from growdet.workspace.trials import Verdict
+
+MOST_FOREBEARS = 200
 # A pool has paid in runs at least this long: see the table of unlabelled images in docs/figures.md.
 POOL_MINUTES, POOL_MINUTES_A_PHOTO = 8.0, 0.05
 LEAST_WITH_POOL = 3  # done photos; with fewer, nothing can test whether the pool helps
@@ -20,6 +26,55 @@ LEAST_WITH_POOL = 3  # done photos; with fewer, nothing can test whether the poo
 def minutes_for_pool(done: int) -> float | None:
     """The shortest training on so many done photos that also takes the unlabelled ones."""
     return max(POOL_MINUTES, POOL_MINUTES_A_PHOTO * done) if done >= LEAST_WITH_POOL else None
+
+
+def _spelling(classes: Sequence[Class], inherited: dict[int, str]) -> dict[int, str]:
+    """The names that a new model gives the classes, by id. The `inherited` ones come first."""
+    spelling = dict(inherited)
+    for each in classes:
+        taken = each.name in spelling.values()  # by a class that has been renamed or forgotten since
+        spelling.setdefault(each.id, f"{each.name} ({each.id})" if taken else each.name)
+    return spelling
+
+
+@dataclass(frozen=True)
+class RoundSet:
+    """For a round of online learning. Forgotten classes keep their places, so that no number changes."""
+
+    samples: dict[str, Sample]  # the done training photos, those edited last first
+    spelling: dict[int, str]
+    inherited: dict[int, str]
+    revision: int
+
+    @classmethod
+    def of(cls, labels: Labels, inherited: dict[int, str]) -> RoundSet | None:
+        """None if there is no box to learn from."""
+        with labels.lock:
+            revision, spelling = labels.revision, _spelling(labels.classes(even_forgotten=True), inherited)
+            marks = {name: labels.record(name).having("confirmed") for name in labels.done("train")}
+        samples = samples_of(labels.photos, marks, list(spelling))
+        shows = any(len(sample.boxes.objects) for sample in samples.values())
+        return cls(samples, spelling, inherited, revision) if shows else None
+
+    @property
+    def dataset(self) -> Dataset:
+        return Dataset(list(self.spelling.values()), list(self.samples.values()))
+
+    def origin(self, parent: Origin, learnt: Collection[Path]) -> Origin:
+        """Of the model that went on from `parent` with these photos, but for its place."""
+        samples = {name: sample for name, sample in self.samples.items() if sample.path in learnt}
+        counts = replace(self.dataset, samples=list(samples.values())).box_counts()
+        classes = {label: name for label, name in self.spelling.items() if counts[name]}
+        return Origin(
+            "",
+            parent.start,
+            self.inherited | classes,
+            frozenset(samples),
+            self.revision,
+            by_itself=True,
+            forebears=(parent.run, *parent.forebears)[:MOST_FOREBEARS] if parent.run else (),
+            earlier_photos=parent.taught.difference(samples),
+        )
 
 
 @dataclass(frozen=True)
@@ -34,10 +89,7 @@ class TrainingSet:
         with labels.lock:
             revision, classes = labels.revision, labels.classes()
             records = {name: labels.record(name) for name in labels.photos.paths}
-        spelling = dict(inherited)
-        for each in classes:
-            taken = each.name in spelling.values()  # by a class of the model that has been renamed since
-            spelling.setdefault(each.id, f"{each.name} ({each.id})" if taken else each.name)
+        spelling = _spelling(classes, inherited)
         done = {
             role: {name: r.having("confirmed") for name, r in records.items() if r.done and r.role == role}
             for role in ("train", "val")
@@ -71,7 +123,18 @@ class TrainingSet:
             "unlabeled": [folder / "pool.txt"] if pool else [],
         }
 
-    def summary(self) -> str:
+    def summary(self, verdict: Verdict | None) -> str:
         count = len(self.origin.photos)
         pool = " The report says whether the unlabelled photos helped." if self.pool else ""
-        return f"Trained on {count} done photo{'s' * (count != 1)}.{pool}"
+        return f"Trained on {count} done photo{'s' * (count != 1)}. {_outcome(verdict)}{pool}"
+
+
+def _outcome(verdict: Verdict | None) -> str:
+    later = "It takes over if it does better on the next photos that you mark done."
+    if not verdict:
+        return f"There are too few to test it, so the model in use stays. {later}"
+    measure = f"AP on {verdict.photos} unseen photos" if verdict.photos else "AP50 on unseen photos"
+    scores = f"{100 * verdict.challenger:.0f} against {100 * verdict.champion:.0f} {measure}"
+    if verdict.won:
+        return f"It tested better, {scores}, and now makes the suggestions."
+    return f"It tested no better, {scores}, so the model in use stays."

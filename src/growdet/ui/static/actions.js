@@ -40,9 +40,11 @@ function edit({ put = [], only, remove = [], done }, photo = state.current) {
   });
 }
 
+/** A suspect that is confirmed gives its class and place to the box that it mends. */
 function change(shapes, changes, photo) {
-  const put = shapes.map(({ id, label, box, kind }) => ({ id, label, box, kind, ...changes }));
-  edit({ put, only: Object.keys(changes) }, photo);
+  const mends = changes.state === "confirmed" && shapes.some((shape) => shape.replaces);
+  const put = shapes.map(({ id, replaces, label, box, kind }) => ({ id: (mends && replaces?.id) || id, label, box, kind, ...changes }));
+  edit({ put, only: mends ? ["label", "box"] : Object.keys(changes) }, photo);
 }
 
 /** Confirm a new box, or a shape with changes, and select it. */
@@ -55,6 +57,7 @@ function answer(shapes, verdict) {
   if (!shapes.length) return;
   state.selected = null;
   change(shapes, { state: verdict });
+  if (shapes[0].fault && !openShapes().length) stepPhoto(1);
 }
 
 /** The suggestion that glows. If it is off the stage, it is shown and not yet answered. */

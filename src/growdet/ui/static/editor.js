@@ -9,13 +9,14 @@ import { fit, placement, reveal, zoomBy } from "./viewport.js";
 
 const HANDLES = ["move", "nw", "n", "ne", "e", "se", "s", "sw", "w"];
 const ROLES = { val: "Validation", test: "Test" };
+const FAULTS = { missing: "Missing", wrong_class: "Wrong class", loose: "Loose" };
 const CROWDED = 24; // with more boxes than this, only the one in hand shows its name
 const TAG_ROOM = 26, SMALL_SIDE = 44; // screen pixels
 const photo = $("#photo");
 let shown, revealed;
 
 function tag(shape) {
-  const score = shape.score === undefined ? "" : `${Math.round(shape.score * 100)}%`;
+  const score = shape.score === undefined ? FAULTS[shape.fault] : `${Math.round(shape.score * 100)}%`;
   const tools = isOpen(shape)
     ? shape.focused && [iconButton("check", "Accept (A)", actions.accept), iconButton("cross", "Reject (X)", actions.reject)]
     : shape.selected && [iconButton("pen", "Change class (R)", relabel), iconButton("bin", "Delete (Del)", actions.removeSelected)];
@@ -54,10 +55,15 @@ function paintBoxes(card, { left, top, scale }) {
   revealed = inHand?.id;
 }
 
+function doubt({ fault, label }) {
+  const name = `“${classOf(label).name}”`;
+  return { missing: `Is a ${name} missing here?`, wrong_class: `Is this a ${name}?`, loose: "Does the dashed box fit better?" }[fault];
+}
+
 function hint(card, done, open) {
   if (!card) return state.cards.get(state.current)?.fault ? "" : "Loading this photo…";
   if (state.hideBoxes) return "Boxes are hidden: press H";
-  if (done) return "Fully labelled";
+  if (done) return open ? doubt(focusedShape()) : "Fully labelled";
   if (!activeClass()) return "Drag a box around an object, and name it";
   if (open) return counted(open, "suggestion");
   return card.suggestions ? `Drag to box a “${activeClass().name}”` : "Reading this photo…";
@@ -75,6 +81,8 @@ function paintBars(card, scale) {
   setText($("#hint"), hint(card, done, open));
   setText($("#unreject"), `Restore ${rejected} rejected`);
   setText($("#done span"), done ? "Done" : "Mark done");
+  setText($("#accept span"), done ? "Fix" : "Accept");
+  setText($("#reject span"), done ? "Leave" : "Reject");
   $("#unreject").hidden = !rejected || done;
   Object.assign($("#done"), { ariaPressed: done, disabled: !card });
   for (const button of document.querySelectorAll(".review")) button.hidden = !open;

@@ -5,7 +5,7 @@ import { $, element, fill, icon, setText, showPicture, svg } from "./dom.js";
 import { orderBy } from "./orders.js";
 import { pictureUrl } from "./server.js";
 import { classOf, isOpen, onRedraw, recordOf, redraw, shapesOf, state } from "./state.js";
-import { refresh } from "./sync.js";
+import { command, refresh } from "./sync.js";
 
 const GAP = 8, LEAST_WIDTH = 104, THUMBNAIL_SIDE = 320;
 const scroller = $("#scroller"), board = $("#tiles"), tiles = new Map();
@@ -78,6 +78,7 @@ onRedraw(() => {
   for (const button of $("#orders").children) button.ariaPressed = button.dataset.order === state.orderedBy;
   setText($("#order-note"), state.orderNote);
   $("#order-note").hidden = !state.orderNote;
+  $("#audit").hidden = state.orderedBy !== "suspects" || state.server.training?.state === "running";
   setText($("#done-count"), `${number(state.done.size)} of ${number(total)} done`);
   setText($("#reading"), ready === null ? "Loading the model" : ready < total ? `${number(ready)} read` : "");
   $("#done-bar").value = state.done.size / (total || 1);
@@ -85,5 +86,6 @@ onRedraw(() => {
 });
 
 for (const button of $("#orders").children) button.onclick = () => orderBy(button.dataset.order);
+$("#audit").onclick = () => command("audit");
 scroller.addEventListener("scroll", redraw, { passive: true });
 new ResizeObserver(redraw).observe(scroller);

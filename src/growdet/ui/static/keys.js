@@ -49,12 +49,13 @@ const KEYS = [
   ["H", "Hide or show the boxes", { h: toggleBoxes }],
   ["W", "What next", { w: () => orderBy("next") }],
   ["M", "Matches of the class", { m: () => orderBy("matches") }],
+  ["L", "Label suspects", { l: () => orderBy("suspects") }],
   ["G", "All photos", { g: () => orderBy("all") }],
   ["T", "Train", { t: openTrain }],
   ["S", "Download", { s: openDownload }],
 ];
 const BOUND = Object.assign({ "?": openKeys }, ...KEYS.map(([, , bound]) => bound));
-const ONCE_A_PRESS = [..."dbhwm123456789"];
+const ONCE_A_PRESS = [..."dbhwml123456789"];
 
 function chord(event) {
   const key = event.key.toLowerCase(), word = /^[a-z]/.test(key);

@@ -5,6 +5,7 @@ import { $, counted, setText, toast } from "./dom.js";
 import "./gallery.js";
 import "./editor.js";
 import "./classes.js";
+import "./accuracy.js";
 import "./model.js";
 import "./keys.js";
 import { dismissRefusals, resume } from "./queue.js";

@@ -6,7 +6,7 @@ import { call } from "./server.js";
 import { confidence, onRedraw, redraw, state } from "./state.js";
 import { command } from "./sync.js";
 
-const HEADINGS = { finished: "Training finished", cancelled: "Training cancelled", failed: "Training failed", lost: "Training was lost" };
+const ENDINGS = { finished: "finished", cancelled: "cancelled", failed: "failed", lost: "was lost" };
 const running = () => state.server.training?.state === "running";
 let plan; // what a training would learn from, as the server last said
 
@@ -42,9 +42,9 @@ async function download(button) {
 
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")} left`;
 
-function paintTraining({ state: phase, stage, seconds, seconds_left: left, cancelling, outcome, notes }) {
+function paintTraining({ work, state: phase, stage, seconds, seconds_left: left, cancelling, outcome, notes }) {
   $("#training").className = $("#training-status").className = phase;
-  setText($("#training-stage"), HEADINGS[phase] ?? (cancelling ? "cancelling" : stage));
+  setText($("#training-stage"), ENDINGS[phase] ? `${work[0].toUpperCase()}${work.slice(1)} ${ENDINGS[phase]}` : cancelling ? "cancelling" : stage);
   setText($("#training-left"), running() ? clock(left) : "");
   setText($("#training-outcome"), outcome);
   setText($("#training-notes summary"), counted(notes.length, "warning"));
@@ -62,14 +62,14 @@ function planText({ done, others, held_out: heldOut, pool_minutes: least }) {
   return `It learns from the ${counted(done, "photo")} marked done${least && others ? pool : "."}${apart}`;
 }
 
-function modelRow({ run, name, made, photos }) {
+function modelRow({ run, name, made, photos, by_itself: byItself }) {
   const when = made && new Date(made).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
-  const title = run ? `Trained on ${counted(photos, "photo")}` : `The start: ${name}`;
+  const title = run ? `${byItself ? "Learnt from" : "Trained on"} ${counted(photos, "photo")}` : `The start: ${name}`;
   const putBack = { className: "link", disabled: running(), onclick: singleClick(() => command("model", { run })) };
   const inUse = run === state.server.model;
   return element("li", {},
     element("span", { className: "name", title }, title, when && element("small", {}, when)),
-    inUse ? element("span", { className: "count" }, "In use") : element("button", putBack, "Put back"));
+    inUse ? element("span", { className: "count" }, "In use") : element("button", putBack, "Use"));
 }
 
 onRedraw(() => {

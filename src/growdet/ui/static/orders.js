@@ -2,6 +2,7 @@
 
 import { open } from "./actions.js";
 import { counted, toast } from "./dom.js";
+import { allSent } from "./queue.js";
 import { call } from "./server.js";
 import { activeClass, confidence, onRedraw, redraw, state } from "./state.js";
 
@@ -24,6 +25,12 @@ async function fetchOrder(by) {
   if (by === "next") {
     const order = await call("next");
     return [order, order.length ? `The most useful photos${among} come first.` : `No photo${among} is left to label.`];
+  }
+  if (by === "suspects") {
+    const { suspects, tested } = await allSent().then(() => call("suspects"));
+    const found = `${counted(suspects.length, "suspect")} in ${counted(tested, "tested photo")}.`;
+    state.suspects = suspects;
+    return [[...new Set(suspects.map((each) => each.photo))], suspects.length ? `${found} A fixes one, and X leaves it.` : found];
   }
   const stored = Number.isInteger(wanted?.id);
   const order = wanted && !stored ? [] : await call(`matches?${new URLSearchParams({ conf: confidence(), ...(stored && { label: wanted.id }) })}`);
@@ -66,6 +73,15 @@ async function updateMatches() {
   asked = now;
   redraw();
 }
+
+let auditing = false;
+
+onRedraw(() => {
+  const { work, state: phase } = state.server.training ?? {};
+  const ended = auditing && phase === "finished";
+  auditing = work === "audit" && phase === "running";
+  if (ended && state.orderedBy === "suspects") orderBy("suspects");
+});
 
 onRedraw(() => {
   const { question, evidence } = basis(), current = question === asked.question && evidence === asked.evidence;

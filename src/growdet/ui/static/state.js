@@ -5,6 +5,7 @@ export const state = {
   order: [], // as the gallery lists them
   orderedBy: "all",
   orderNote: "",
+  suspects: [], // likely mistakes in done photos, each as the box that the model would have there
   visible: [], // in the gallery
   current: null, // in the editor
   cards: new Map(), // by photo: size, marks, suggestions and so on, as the server last gave them
@@ -98,11 +99,24 @@ function overlap(a, b) {
   return shared / (area(a) + area(b) - shared);
 }
 
+/** Those that are not yet answered. One that mends a box has that box, as it was, in `replaces`. */
+function suspectsOf(photo, marks) {
+  const settles = (mark, fix) => {
+    if (mark.state === "rejected") return mark.label === fix.label && overlap(mark.box, fix.box) > 0.5;
+    return !fix.replaces && overlap(mark.box, fix.box) > 0.5;
+  };
+  const stands = ({ replaces: was }) => !was || marks.some(({ id, label, box }) => id === was.id && label === was.label && `${box}` === `${was.box}`);
+  const taken = everyMark(photo).marks;
+  return state.suspects
+    .filter((fix) => fix.photo === photo && classOf(fix.label) && stands(fix) && !marks.some((mark) => settles(mark, fix)))
+    .map(({ label, box, replaces, kind }) => ({ id: suggestionId({ label, box }, taken), label, box, replaces, fault: kind, state: "suspect" }));
+}
+
 /** What is drawn on a photo: confirmed boxes, and then suggestions, surest first. */
 export function shapesOf(photo) {
   const { marks, done } = recordOf(photo);
   const confirmed = marks.filter((mark) => mark.state === "confirmed");
-  if (done) return confirmed;
+  if (done) return state.orderedBy === "suspects" ? [...confirmed, ...suspectsOf(photo, marks)] : confirmed;
   // The server leaves out answered suggestions, but it has not yet heard the latest answers.
   const answered = (found) =>
     marks.some((mark) => (mark.state !== "rejected" || mark.label === found.label) && overlap(mark.box, found.box) > 0.5);

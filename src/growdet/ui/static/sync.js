@@ -57,8 +57,8 @@ export async function refresh() {
   }
   asking = false;
   redraw();
-  const { ready, training } = state.server;
-  const busy = ready < state.photos.length || training?.state === "running";
+  const { ready, training, learning } = state.server;
+  const busy = ready < state.photos.length || training?.state === "running" || learning?.running;
   if (stale) refresh();
   else if (!document.hidden) timer = setTimeout(refresh, busy ? BUSY_POLL_MS : IDLE_POLL_MS);
 }

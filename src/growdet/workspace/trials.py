@@ -1,0 +1,174 @@
+"""Prequential testing: a model is tested on each done photo before it learns from it.
+
+Nothing is held out of training, and no model is scored on a photo that it has been taught.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from growdet.evaluation.calibration import calibrated
+from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen, assess, estimate
+from growdet.models.card import Card
+from growdet.models.estimate import Estimate, Source
+from growdet.structures import Boxes, Kind, Target, box_iou
+from growdet.workspace.assistant import Assistant
+from growdet.workspace.labels import Labels
+from growdet.workspace.marks import Finding, as_boxes
+from growdet.workspace.origin import Origin
+
+AUDIT = "audit"  # in place of a model's key, for the findings of a cross-validation
+MOST_VALIDATION = 16  # photos; each model is tested on the same ones
+LEAST_RECENT, MOST_RECENT = 4, 30  # photos in an estimate, which takes the later half of those tested
+TRIAL_SHARE, MOST_IN_TRIAL = 0.1, 5  # of the done photos, that a new model must be tested on
+ACCEPTED_IOU, AS_GOOD_IOU = 0.98, 0.75
+
+type Findings = dict[str, Finding]  # by photo
+
+
+class Verdict(NamedTuple):
+    """AP on the same photos, unless `photos` is None and these are each model's own estimate."""
+
+    challenger: float
+    champion: float
+    photos: int | None
+
+    @property
+    def won(self) -> bool:
+        return self.challenger > self.champion
+
+
+class Trials:
+    """Findings are stored, and always scored against the labels as they are now."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.labels, self.store = labels, labels.store
+
+    def names(self) -> list[str]:
+        """Of the classes, by id."""
+        classes = self.labels.classes(even_forgotten=True)
+        return [f"\n{each.id}" if each.forgotten else each.name for each in classes]
+
+    def test(self, assistant: Assistant, most: int) -> None:
+        """On the latest done photos that its model has not been taught."""
+        findings = assistant.findings(assistant.untaught(self.labels.done("train"), most))
+        self.store.put_findings(assistant.origin.key, findings)
+
+    def _validated(self, assistant: Assistant) -> Findings:
+        """Empty, unless the folder has enough done validation photos."""
+        names = sorted(self.labels.done("val"))
+        spread = names[:: math.ceil(len(names) / MOST_VALIDATION) or 1]
+        findings = assistant.findings(assistant.untaught(spread, MOST_VALIDATION))
+        return findings if self.unseen(findings).suffices else {}
+
+    def _stored(self, keys: Iterable[str]) -> Findings:
+        """For each done photo, of the first of these models that was tested on it. Later photos come first."""
+        done, findings = self.labels.done("train"), dict[str, Finding]()
+        for own in map(self.store.findings, keys):
+            findings |= {name: own[name] for name in done if name in own and name not in findings}
+        return findings
+
+    def _recent(self, origin: Origin) -> Findings:
+        """A model that learns by itself has met few photos, so those that it went on from speak for it too."""
+        findings = self._stored([origin.key, *origin.forebears])
+        count = (
+            int(np.clip(len(findings) // 2, LEAST_RECENT, MOST_RECENT)) if origin.forebears else MOST_RECENT
+        )
+        return dict(list(findings.items())[:count])
+
+    def unseen(self, findings: Mapping[str, Finding], source: Source = "held-out") -> Unseen:
+        """Labelled by class id. An object of a class that the model did not have yet need not be found."""
+        samples, found, kept = [], [], [each.id for each in self.labels.classes()]
+        for name, finding in findings.items():
+            truth = as_boxes(self.labels.record(name).having("confirmed"))
+            kinds = np.where(np.isin(truth.labels, finding.classes), truth.kinds, np.int8(Kind.DIFFICULT))
+            if sample := self.labels.photos.readable(name):
+                samples.append(replace(sample, target=Target(replace(truth, kinds=kinds))))
+                found.append(finding.boxes[np.isin(finding.boxes.labels, kept)])
+        return Unseen(samples, found, source)
+
+    def calibrated(self, card: Card, origin: Origin) -> Card:
+        """`card` of a new model, with the calibration and threshold that its forebears' tests call for."""
+        unseen = self.unseen(self._recent(origin))
+        names = [origin.classes.get(label, f"\n{label}") for label in range(len(self.names()))]
+        return assess(card, unseen, names)[0].but(estimate=None) if unseen.suffices else card
+
+    def estimate(self, assistant: Assistant) -> Estimate | None:
+        """Under the classes' present names."""
+        validated, names, card = self._validated(assistant), self.names(), assistant.card()
+        unseen = self.unseen(
+            validated or self._recent(assistant.origin), "validation" if validated else "held-out"
+        )
+        if card.estimate and assistant.origin.run and card.estimate.images >= len(unseen.samples):
+            return card.estimate
+        if not unseen.suffices:
+            return None
+        if card.calibration:
+            unseen = replace(
+                unseen, found=[calibrated(each, card.calibration, names) for each in unseen.found]
+            )
+        return estimate(unseen, unseen.metrics(names, card.threshold, "boxes"), names, "boxes")
+
+    def compare(self, challenger: Assistant, champion: Assistant) -> Verdict | None:
+        """On photos that neither has been taught. None while there are too few."""
+        new, old = self._validated(challenger), self._validated(champion)
+        names = [name for name in new if name in old]
+        if not names:
+            self.test(challenger, MOST_IN_TRIAL)
+            line = challenger.origin.after(champion.origin)
+            new, old = self._stored(line), self._stored([champion.origin.key])
+            names = self._enough([name for name in new if name in old], champion.origin)
+            if self._stored(line[:1]).keys().isdisjoint(names):
+                return None
+        shared = {name: sorted(set(new[name].classes) & set(old[name].classes)) for name in names}
+        ours, theirs = (
+            self.unseen({name: each[name]._replace(classes=shared[name]) for name in names})
+            for each in (new, old)
+        )
+        scores = [_evened(each, theirs).metrics(self.names(), 0.5, "boxes").ap for each in (ours, theirs)]
+        return Verdict(scores[0], scores[1], len(names))
+
+    def _enough(self, names: list[str], champion: Origin) -> list[str]:
+        """The first of these, up to as many with objects as a trial needs, or none.
+
+        Rounds differ less as the photos grow, so it takes more to tell them apart. And one photo must not
+        unseat a model that took minutes to make.
+        """
+        needed = min(math.ceil(TRIAL_SHARE * len(self.labels.done("train"))), MOST_IN_TRIAL)
+        if not champion.by_itself and champion.model != "base":
+            needed = max(needed, LEAST_PHOTOS)
+        showing = [at for at, name in enumerate(names) if self.labels.record(name).having("confirmed")]
+        return names[: showing[needed - 1] + 1] if 0 < needed <= len(showing) else []
+
+    def audited(self, assistant: Assistant, others: Sequence[Origin]) -> tuple[list[str], Unseen]:
+        """Every done photo that was tested or can be at once, with scores that are calibrated to them all.
+
+        An audit's test of a photo comes first, then that of the model in use, and then those of the `others`.
+        """
+        done, audit = self.labels.done(), self.store.findings(AUDIT)
+        keys = [key for each in (assistant.origin, *others) for key in (each.key, *each.forebears)]
+        ready = [name for name in done if name in assistant.seen and name not in audit]
+        findings = self._stored(dict.fromkeys([*keys, assistant.origin.start]))
+        findings |= assistant.findings(assistant.untaught(ready, len(ready)))
+        findings |= {name: audit[name] for name in done if name in audit}
+        findings = {name: each for name, each in findings.items() if self.labels.photos.readable(name)}
+        unseen = self.unseen(findings)
+        if not unseen.suffices:
+            return [], self.unseen({})
+        return list(findings), assess(assistant.start.card, unseen, self.names())[1]
+
+
+def _evened(unseen: Unseen, suggested: Unseen) -> Unseen:
+    """A label that is an accepted suggestion fits that one exactly, so any box that is as good counts as exact."""
+    evened = []
+    for sample, found, shown in zip(unseen.samples, unseen.found, suggested.found, strict=True):
+        truth = sample.boxes.xyxy
+        accepted = truth[box_iou(truth, shown.xyxy).max(1, initial=0) > ACCEPTED_IOU]
+        xyxy = found.xyxy.copy()
+        rows, columns = np.nonzero(box_iou(xyxy, accepted) > AS_GOOD_IOU)
+        xyxy[rows] = accepted[columns]
+        evened.append(Boxes.of(xyxy, found.labels, found.scores))
+    return replace(unseen, found=evened)

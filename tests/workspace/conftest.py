@@ -1,0 +1,3 @@
+from ui.workbench import short_rounds
+
+__all__ = ["short_rounds"]

@@ -1,0 +1,184 @@
+"""The model learns after each done photo, is tested only on photos that it has not seen, and must win to take over."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from ui.workbench import finish, photos
+
+import growdet
+from growdet.api.workspace import Edit, Mark, Workspace
+from growdet.models.file import features_digest, load_detector, save_detector
+from growdet.models.locating import BASE
+from growdet.structures import Boxes
+from growdet.workspace.assistant import Assistant
+from growdet.workspace.marks import Finding
+from growdet.workspace.origin import Origin
+
+pytestmark = pytest.mark.usefixtures("short_rounds")
+
+
+def learn(workspace, seconds=600):
+    (job := workspace.learn(seconds)).wait()
+    assert job.state == "finished", job.outcome
+
+
+def with_margin(boxes):
+    """A way to draw that only training can learn."""
+    return {name: np.add(own, [-8, -8, 8, 8]).tolist() for name, own in boxes.items()}
+
+
+def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
+    truth = {name: with_margin(boxes) for name, boxes in photos(tmp_path, 6).items()}
+    with Workspace(tmp_path) as workspace:
+        workspace.load_model()
+        workspace.wait()
+        made = []
+        for name in list(truth)[:4]:
+            finish(workspace, name, truth[name])
+            learn(workspace)
+            made.append(workspace.history.challenger("base"))
+            assert name in made[-1].photos and name not in workspace.origin.taught
+            assert workspace.ready == 6 and len(workspace.suggestions(["5.jpg"])["5.jpg"])
+        assert made[-1].forebears == tuple(each.run for each in reversed(made[:-1]))
+        for origin, following in zip(made, ["1.jpg", "2.jpg", "3.jpg"], strict=False):
+            tested = workspace.store.findings(origin.run)
+            assert following in tested and origin.taught.isdisjoint(tested)
+        assert workspace.origin.by_itself
+        assert workspace.model().classes == ["gear", "spanner"]
+        assert features_digest(workspace.model().detector) != features_digest(load_detector(BASE))
+
+        shutil.copy(tmp_path / "0.jpg", tmp_path / "copy.jpg")
+        workspace.scan()
+        finish(workspace, "copy.jpg", truth["0.jpg"])
+        finish(workspace, "4.jpg", truth["4.jpg"])
+        learn(workspace, 0)
+        assert list(workspace.store.findings(made[-1].run)) == ["4.jpg"]
+        estimate, origin = workspace.estimate, workspace.origin
+        assert estimate.ap_range[0] < estimate.ap < estimate.ap_range[1]
+        assert (estimate.images, workspace.growth[-1]["photos"]) == (4, 6)
+        assert workspace.model().card.estimate == estimate
+
+    with Workspace(tmp_path) as workspace:
+        workspace.load_model()
+        learn(workspace, 0)
+        assert (workspace.origin, workspace.estimate.ap) == (origin, pytest.approx(estimate.ap, abs=0.01))
+        workspace.use_model(None)
+        assert not workspace.history.challenger("base") and origin in workspace.history.models
+
+
+def test_a_round_keeps_the_classes_of_the_starting_model(tmp_path, trained, parts):
+    truth = photos(tmp_path, 1)
+    with Workspace(tmp_path, trained) as workspace:
+        workspace.load_model()
+        finish(workspace, "0.jpg", truth["0.jpg"])
+        learn(workspace)
+        learnt = growdet.load(workspace.history.challenger(workspace.origin.start).model)
+    assert learnt.classes == ["nut", "key", "gear", "spanner"]
+    before, after = (growdet.evaluate(model, parts, engine="torch").ap50 for model in (trained, learnt))
+    assert after > before - 0.15
+
+
+class Spoiling(Workspace):
+    """Its training gives a model that finds nothing, and claims nothing."""
+
+    def run_training(self, start, *, out, **_):
+        model = self.model().detector
+        with torch.no_grad():
+            next(model.neck.parameters()).zero_()
+            for layer in model.head.scores:
+                layer.bias.fill_(-30)
+        model.card = model.card.but(estimate=None)
+        save_detector(model, out / "model.safetensors")
+
+
+def test_a_worse_training_is_kept_and_does_not_take_over(tmp_path):
+    truth = photos(tmp_path / "train", 2) | {
+        f"../{n}": each for n, each in photos(tmp_path / "valid", 5).items()
+    }
+    (tmp_path / "valid/0.jpg").unlink()
+    with Spoiling(tmp_path) as workspace:
+        workspace.load_model()
+        finish(workspace, "train/0.jpg", truth["0.jpg"])
+        for name in "2.jpg", "3.jpg", "4.jpg":
+            finish(workspace, f"valid/{name}", truth[f"../{name}"])
+        (job := workspace.train(1)).wait()
+        assert "It tested no better, 0 against" in job.outcome and "on 3 unseen photos" in job.outcome
+        assert (workspace.origin.model, len(workspace.history.models)) == ("base", 1)
+        assert (workspace.estimate.source, workspace.estimate.images) == ("validation", 3)
+
+
+def test_a_photo_is_tested_without_its_own_boxes(tmp_path):
+    truth = photos(tmp_path, 2)
+    with Workspace(tmp_path) as workspace:
+        workspace.load_model()
+        finish(workspace, "0.jpg", truth["0.jpg"])
+        workspace.wait()
+        shown = workspace.suggestions(["1.jpg"])["1.jpg"]
+        finish(workspace, "1.jpg", truth["1.jpg"] | {"new": [[5, 5, 50, 50]]})
+        learn(workspace, 0)
+        finding = workspace.store.findings("base")["1.jpg"]
+        assert finding.classes == [0, 1]
+        np.testing.assert_allclose(finding.boxes.scores, shown.scores, atol=1e-3)
+        assert len(workspace.model().classes) == 3
+
+
+def test_accepted_boxes_do_not_favour_the_model_that_drew_them(tmp_path, monkeypatch):
+    photos(tmp_path, 1)
+    accepted, drawn = [10, 10, 110, 110], [150, 100, 250, 200]
+    with Workspace(tmp_path) as workspace:
+        finish(workspace, "0.jpg", {"a": [accepted, drawn]})
+        workspace.load_model()
+        out = workspace.history.new_run()
+        save_detector(workspace.model().detector, out / "model.safetensors")
+        rival = workspace.history.finished(Origin("", "base", {0: "a"}, by_itself=True), out)
+        workspace.history.challenge(rival)
+        found = {"base": [accepted, [150, 100, 250, 185]], rival.run: [[10, 10, 110, 90], drawn]}
+        monkeypatch.setattr(
+            Assistant,
+            "findings",
+            lambda self, names: dict.fromkeys(names, Finding(Boxes.of(found[self.origin.key], 0, 0.9), [0])),
+        )
+        learn(workspace, 0)
+        assert workspace.origin == rival
+
+
+def test_only_a_done_training_photo_starts_a_round(tmp_path):
+    truth = photos(tmp_path, 2)
+    with Workspace(tmp_path) as workspace:
+        workspace.load_model()
+
+        def seconds():
+            earlier = workspace.learning
+            workspace.learn_if_due()
+            workspace.learning.cancel()
+            workspace.learning.wait()
+            return None if workspace.learning is earlier else workspace.learning.seconds
+
+        label = workspace.labels.add_class("gear")
+        assert (seconds(), seconds()) == (0, None)
+        workspace.labels.edit("0.jpg", Edit([Mark("m", label, tuple(truth["0.jpg"]["gear"][0]))]))
+        assert seconds() is None
+        workspace.labels.edit("0.jpg", Edit(done=True))
+        assert (seconds(), seconds()) == (10, None)
+        workspace.learns_by_itself = False
+        workspace.labels.edit("1.jpg", Edit(done=True))
+        assert seconds() == 0
+        assert not workspace.history.challenger("base")
+
+
+def test_an_audit_finds_a_wrong_class(tmp_path):
+    truth = photos(tmp_path, 6)
+    wrong = truth["2.jpg"]["gear"].pop()
+    truth["2.jpg"]["spanner"].append(wrong)
+    with Workspace(tmp_path) as workspace:
+        workspace.load_model()
+        for name, boxes in truth.items():
+            finish(workspace, name, boxes)
+        (job := workspace.audit(0.3)).wait()
+        assert job.outcome.startswith("Tested 6 done photos")
+        fixes, tested = workspace.suspects()
+        fix = next(each for each in fixes if each.kind == "wrong_class")
+        assert (tested, fix.photo, fix.label) == (6, "2.jpg", 0)
+        assert fix.replaces.box == pytest.approx(wrong, abs=0.01)
