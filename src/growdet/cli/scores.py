@@ -35,13 +35,16 @@ def show_metrics(metrics: Metrics) -> None:
     show_own_scores(metrics)
 
 
-def show_own_scores(metrics: Metrics | None) -> None:
-    show(
-        *(
-            f"{OWN_SCORES[name]}: {100 * share:.1f}"
-            for name, share in (metrics.own if metrics else {}).items()
-        )
-    )
+def show_own_scores(metrics: Metrics) -> None:
+    show(*(f"{OWN_SCORES[name]}: {100 * share:.1f}" for name, share in metrics.own.items()))
+
+
+def show_outcome(card: Card, metrics: Metrics | None) -> None:
+    """Of a run: how good its model is, and what to do next."""
+    show_estimate(card)
+    if metrics:
+        show_own_scores(metrics)
+        show(*metrics.advice.lines if metrics.advice else ())
 
 
 def _ranged(value: float, bounds: Sequence[float] | None = None) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 import growdet
-from growdet.cli.scores import show_estimate, show_metrics, show_own_scores, show_suspects
+from growdet.cli.scores import show_estimate, show_metrics, show_outcome, show_suspects
 from growdet.cli.terminal import Terminal, show, show_table
 
 if TYPE_CHECKING:
@@ -26,8 +26,7 @@ def _next_step(model: object) -> str:
 def _show_run(terminal: Terminal, model: growdet.Model) -> None:
     terminal.clear()
     if model.path:
-        show_estimate(model.card)
-        show_own_scores(model.metrics)
+        show_outcome(model.card, model.metrics)
         folder = model.path.parent
         show(f"Report: {folder / 'report.html'}", _next_step(folder))
 

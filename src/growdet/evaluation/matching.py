@@ -24,16 +24,16 @@ class Match:
     misses: Boxes  # true objects
 
 
-def pair_up(found: Boxes, objects: Boxes, *, same_class: bool) -> NDArray[np.int64]:
+def pair_up(found: Boxes, objects: Boxes, *, same_class: bool, least: float = MIN_IOU) -> NDArray[np.int64]:
     """The index of each detection's object, or -1. As in COCO, the surest takes the closest free one."""
     overlap = box_iou(found.xyxy, objects.xyxy)
     if same_class:
         overlap *= found.labels[:, None] == objects.labels
     partners = np.full(len(found), -1, np.int64)
-    near = np.flatnonzero((overlap >= MIN_IOU).any(1))
+    near = np.flatnonzero((overlap >= least).any(1))
     for index in near[np.argsort(-found.scores[near], kind="stable")]:
         closest = overlap[index].argmax()
-        if overlap[index, closest] >= MIN_IOU:
+        if overlap[index, closest] >= least:
             partners[index] = closest
             overlap[:, closest] = 0
     return partners

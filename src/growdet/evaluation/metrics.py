@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hotcoco
 import numpy as np
 
 from growdet.data.dataset import Dataset
-from growdet.evaluation.matching import MIN_IOU, comparable, match_image, share_of_correct_points
+from growdet.evaluation.matching import MIN_IOU, Match, comparable, match_image, share_of_correct_points
 from growdet.models.card import MAX_DETECTIONS
 from growdet.structures import Boxes, Floats, Kind, Task, box_area, box_iou
+
+if TYPE_CHECKING:
+    from growdet.evaluation.advice import Advice
 
 COCO_CAP = 100  # detections per class and image
 
@@ -51,9 +54,9 @@ class Metrics:
     counts: Counts
     per_class_counts: dict[str, Counts]  # of the classes with an object or a false alarm
     curves: dict[str, Floats] = field(repr=False)  # precision at recall 0, 0.01 ... 1, at IoU 0.5
-    own: dict[str, float] = field(
-        default_factory=dict
-    )  # a classifier's "accuracy", or the "pck" of landmarks
+    matches: Sequence[Match] = field(repr=False)  # of each image, at the threshold
+    own: dict[str, float]  # a classifier's "accuracy", or the "pck" of landmarks
+    advice: Advice | None = None  # for a model that was just trained
 
     @property
     def precision(self) -> float:
@@ -115,9 +118,9 @@ def evaluate(
     if task == "landmarks":
         own["pck"] = share_of_correct_points(truths, found)
     found = comparable(truths, found, task)
+    matches = _match(truths, found, threshold)
     hits, misses, false_alarms = (
-        np.bincount(boxes.labels, minlength=len(classes)).tolist()
-        for boxes in _judge(truths, found, threshold)
+        np.bincount(boxes.labels, minlength=len(classes)).tolist() for boxes in _joined(matches)
     )
     counts = {
         name: Counts(*row) for name, *row in zip(classes, hits, misses, false_alarms, strict=True) if any(row)
@@ -140,6 +143,7 @@ def evaluate(
         counts=Counts(sum(hits), sum(misses), sum(false_alarms)),
         per_class_counts=counts,
         curves=dict(zip(names, precision[0].T, strict=True)),
+        matches=matches,
         own=own,
     )
 
@@ -151,7 +155,7 @@ def best_threshold(
 
     F1 is a staircase that one box can tip, so this is the middle of the plateau around its smoothed peak.
     """
-    hits, misses, false_alarms = _judge(truths, comparable(truths, found, task), 0)
+    hits, misses, false_alarms = _joined(_match(truths, comparable(truths, found, task), 0))
     if not len(hits):
         return fallback
     weakest_hit, strongest_false = float(hits.scores.min()), float(false_alarms.scores.max(initial=0))
@@ -172,9 +176,12 @@ def best_threshold(
     return float(levels[first] + levels[last]) / 2
 
 
-def _judge(truths: Sequence[Boxes], found: Sequence[Boxes], threshold: float) -> tuple[Boxes, Boxes, Boxes]:
+def _match(truths: Sequence[Boxes], found: Sequence[Boxes], threshold: float) -> list[Match]:
+    return [match_image(truth, boxes, threshold) for truth, boxes in zip(truths, found, strict=True)]
+
+
+def _joined(matches: Sequence[Match]) -> tuple[Boxes, Boxes, Boxes]:
     """The hits, misses and false alarms of all images."""
-    matches = [match_image(truth, boxes, threshold) for truth, boxes in zip(truths, found, strict=True)]
     return (
         Boxes.join([match.hits for match in matches]),
         Boxes.join([match.misses for match in matches]),

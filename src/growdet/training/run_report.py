@@ -4,13 +4,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from growdet.data.dataset import Dataset
+from growdet.evaluation.advice import Effort, advise
 from growdet.evaluation.estimate import Unseen
 from growdet.evaluation.matching import comparable
 from growdet.evaluation.metrics import Metrics, evaluate
 from growdet.evaluation.report import Section, write_report
+from growdet.models.card import Card
 from growdet.models.detector import Detector
+from growdet.training.augmented import AugmentedRecipe
 from growdet.training.recipe import Recipe
 from growdet.training.run import REPORT_FILE
+
+
+def with_advice(
+    metrics: Metrics, unseen: Unseen, classes: Sequence[str], card: Card, recipe: Recipe
+) -> Metrics:
+    settings = recipe.settings
+    effort = Effort(recipe.run.history, settings.minutes, settings.epochs, _useful_minutes(recipe))
+    return replace(metrics, advice=advise(unseen, metrics, classes, card.input, card.task, effort))
+
+
+def _useful_minutes(recipe: Recipe) -> float:
+    minutes, history = recipe.settings.minutes, recipe.run.history
+    if not (minutes and history):
+        return 0.0
+    if isinstance(recipe, AugmentedRecipe):  # by the run's own pace: timing a large network takes seconds
+        views = max(history[-1]["step"], 1) * recipe.views_a_step * recipe.run.group.size
+        return minutes * recipe.usual_epochs * len(recipe.dataset.labelled) / views
+    return recipe.useful_seconds() / 60
 
 
 def write_run_report(
