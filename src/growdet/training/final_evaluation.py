@@ -11,7 +11,7 @@ from growdet.evaluation.report import Section
 from growdet.models.detector import Detector
 from growdet.training.plan import SCORING
 from growdet.training.recipe import Recipe
-from growdet.training.run_report import write_run_report
+from growdet.training.run_report import with_advice, write_run_report
 from growdet.training.testing import tested
 
 MOST_NOTED = (
@@ -43,6 +43,7 @@ def evaluate_and_report(
     classes, metrics = (validation or training).classes, None
     if unseen and unseen.suffices:
         model.card, unseen, metrics = assess(model.card, unseen, classes)
+        metrics = with_advice(metrics, unseen, classes, model.card, recipe)
     if model.card.task == "classification":  # a classifier always answers
         model.card = model.card.but(threshold=0.0)
     recipe.run.save(model)
