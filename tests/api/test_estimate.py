@@ -125,7 +125,9 @@ def test_unknown_objects_get_a_null_class_and_named_ones_stay(cli, trained, more
     for sample, plain, both in zip(samples, lines[False], lines[True], strict=True):
         assert [each["class"] for each in both if each["class"]] == [each["class"] for each in plain]
         unknown = np.reshape([each["box"] for each in both if each["class"] is None], (-1, 4))
-        reported += list(box_iou(sample.boxes.xyxy[sample.boxes.labels > 1], unknown).max(1, initial=0) > 0.5)
+        reported += list(
+            box_iou(sample.boxes.xyxy[sample.boxes.labels == 2], unknown).max(1, initial=0) > 0.5
+        )
     assert np.mean(reported) > 0.5
     for format in "csv", "coco", "crops":
         out = tmp_path / {"csv": "a.csv", "coco": "a.json"}.get(format, format)

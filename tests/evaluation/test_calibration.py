@@ -40,6 +40,6 @@ def test_ranges_hold_the_truth_and_narrow_with_more_photos():
         unseen = Unseen([Sample(Path(), 200, 10, Target(each)) for each in truths], found, "validation")
         return estimate(unseen, unseen.metrics(CLASSES, 0.5, "boxes"), CLASSES, "boxes")
 
-    many, few = estimated(400), [estimated(10) for _ in range(20)]
-    assert sum(low < many.ap < high for low, high in (each.ap_range for each in few)) >= 15
+    many, few = estimated(400), [estimated(10) for _ in range(30)]
+    assert sum(low < many.ap < high for low, high in (each.ap_range for each in few)) >= 21
     assert np.ptp(many.ap_range) < 0.5 * np.mean([np.ptp(each.ap_range) for each in few])

@@ -10,11 +10,13 @@ from growdet.errors import ModelError
 from growdet.models import catalog, hub
 from growdet.models.backbones import dino
 from growdet.models.catalog import DINOV2_S
+from growdet.models.hub import fetch
 
 
 @pytest.mark.parametrize("size", [(112, 112), (84, 196)])
 def test_it_equals_the_published_model(size):
-    reference = Dinov2Model.from_pretrained(DINOV2_S.repo).eval()
+    fetch(DINOV2_S.repo, "model.safetensors")
+    reference = Dinov2Model.from_pretrained(fetch(DINOV2_S.repo, "config.json").parent).eval()
     images = torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
     mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in (dino.MEAN, dino.DEVIATION))
     with torch.no_grad():

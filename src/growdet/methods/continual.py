@@ -11,7 +11,7 @@ from growdet.methods import lucir
 from growdet.methods.incremental import Past
 from growdet.methods.incremental_classifier import ClassifierPast
 from growdet.methods.memory import Memory
-from growdet.methods.self_test import Retention, announce, of_exemplars
+from growdet.methods.self_test import Retention, announce, of_stored_examples
 from growdet.methods.teaching import Data, Taught, teach
 from growdet.models.cosine import cosine_layers
 from growdet.models.detector import Detector
@@ -69,7 +69,9 @@ def _before_and_after(
         samples, budget = seen, Budget()
         sightings.append(dict(zip(seen, found, strict=True)))
 
-    by_name = {each.name: each for each in of_exemplars(earlier, trained)} if earlier.family.proposes else {}
+    by_name = (
+        {each.name: each for each in of_stored_examples(earlier, trained)} if earlier.family.proposes else {}
+    )
     for labels, kind in (
         (remembered, "objects in the memory"),
         (validated, "objects in the validation photos"),
@@ -99,7 +101,7 @@ def _before_and_after(
         [each.name, f"{each.objects} {each.tested_on}", f"{100 * (each.after - each.before):+.0f}"]
         for each in results
     ]
-    text = f"{verdict} Both models were taught the memory and the stored examples, so those show only a gross loss."
+    text = f"{verdict} Both models were taught the memory, so it shows only a gross loss."
     return Section("Earlier classes", text, [["Class", "Tested on", "Change in recall, in points"], *rows])
 
 

@@ -31,7 +31,7 @@ from growdet.training.validation import TESTING
 
 CROP_CANVAS, CROP_SIDE = 224, 140  # a crop is shown at an object's usual size, with room around it
 POINT_CALIBRATION, POINT_THRESHOLD = (20.0, -10.0), 0.3
-MOST_TESTED, POOR_AP50 = 60, 0.15  # photos; a class that scores less needs the locator trained
+MOST_TESTED, POOR_RECALL = 60, 0.2  # photos; a class that is found less often needs the locator trained
 NEARLY_THE_SAME = 0.9  # cosine between two prototypes
 
 
@@ -152,7 +152,7 @@ def enrol(
                 f"'{classes[label]}' looks nearly the same as '{classes[int(similarity.argmax())]}', so they will "
                 "be confused: add examples or negatives, or train them apart with growdet learn"
             )
-    retained = self_test.of_exemplars(model, grown) if known else []
+    retained = self_test.of_stored_examples(model, grown) if known else []
     if retained:
         self_test.announce(retained, "give such objects as --negatives, or train with growdet learn", watcher)
 
@@ -193,7 +193,7 @@ def _tested(
     if not unseen.suffices:
         return None
     metrics = unseen.metrics(classes, model.card.threshold, model.card.task)
-    if poor := [name for name, ap50 in metrics.per_class_ap50.items() if ap50 < POOR_AP50]:
+    if poor := [name for name, recall in metrics.per_class_recall.items() if recall < POOR_RECALL]:
         watcher.warn(
             f"enrolment finds few of its own examples of {', '.join(poor)}: train on them instead, with "
             "growdet learn MODEL DATA --minutes 1 --out RUN"

@@ -1,12 +1,17 @@
 """After `enroll` or `learn`: does the model still know each of its earlier classes?"""
 
+import copy
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from growdet.models.detector import Detector
 from growdet.progress import Watcher
+from growdet.prototypes.classifier import HEAD_START, Prototype, PrototypeClassifier
+from growdet.prototypes.probes import leads
 
 HARM = 0.1  # a class suffers if it keeps this much less of its objects
 
@@ -33,23 +38,57 @@ class Retention:
 
 
 @torch.no_grad()
-def of_exemplars(earlier: Detector, later: Detector) -> list[Retention]:
-    """How both models name the embeddings that the earlier one stores. A class with none has its mean."""
+def of_stored_examples(earlier: Detector, later: Detector) -> list[Retention]:
+    """How both models name examples that the earlier one stores, as if neither had seen them."""
+    pair = [copy.deepcopy(model.classifier).cpu() for model in (earlier, later)]
+    left_out = [_named_when_left_out(classifier, pair[0]) for classifier in pair]
     results = []
-    for label, (name, prototype) in enumerate(
-        zip(earlier.card.classes, earlier.classifier.prototypes(), strict=True)
-    ):
-        if not prototype.count:
+    for label, prototype in enumerate(pair[0].prototypes()):
+        if len(prototype.probes):
+            before, after = (_named_probes(classifier, prototype.probes, label) for classifier in pair)
+        elif label in left_out[0]:
+            before, after = (named[label] for named in left_out)
+        elif prototype.count:  # its mean shows only a gross loss
+            before, after = (classifier(prototype.mean[None]).argmax(1) for classifier in pair)
+        else:
             continue
-        probes = prototype.exemplars.float() if len(prototype.exemplars) else prototype.mean[None]
-        before, after = (
-            m.classifier(probes.to(m.classifier.means)).argmax(1).cpu() for m in (earlier, later)
-        )
         takers = after[(before == label) & (after != label)]
-        shares = (float((named == label).float().mean()) for named in (before, after))
         taker = later.card.classes[int(takers.mode().values)] if len(takers) else None
-        results.append(Retention(name, next(shares), next(shares), len(probes), "stored examples", taker))
+        kept = [float((named == label).float().mean()) for named in (before, after)]
+        results.append(
+            Retention(earlier.card.classes[label], kept[0], kept[1], len(before), "stored examples", taker)
+        )
     return results
+
+
+def _named_probes(classifier: PrototypeClassifier, probes: Tensor, label: int) -> Tensor:
+    starts = classifier.head_starts if len(classifier.head_starts) else HEAD_START
+    favour = torch.where(classifier.enrolled, starts, classifier.priors - classifier.priors[label])
+    return (leads(classifier, probes, label) + favour).argmax(1)
+
+
+def _named_when_left_out(classifier: PrototypeClassifier, earlier: PrototypeClassifier) -> dict[int, Tensor]:
+    """The names that the exemplars of earlier enrolled classes get, when each half of them is left out in turn."""
+    tested = {
+        label: each.exemplars for label, each in enumerate(earlier.prototypes()) if len(each.exemplars) > 1
+    }
+    named = defaultdict(list)
+    for half in range(2 if tested else 0):
+        prototypes = classifier.prototypes()
+        for label, exemplars in tested.items():
+            prototypes[label] = _without(prototypes[label], exemplars[half::2])
+        trial = PrototypeClassifier.of(classifier.whitenings(), prototypes)
+        trial.head_starts = classifier.head_starts
+        for label, exemplars in tested.items():
+            named[label].append(trial(exemplars[half::2].float()).argmax(1))
+    return {label: torch.cat(parts) for label, parts in named.items()}
+
+
+def _without(prototype: Prototype, examples: Tensor) -> Prototype:
+    count = max(1, prototype.count - len(examples))
+    mean = (prototype.mean * (count + len(examples)) - examples.float().sum(0)) / count
+    kept = ~(prototype.exemplars[:, None] == examples).all(2).any(1)
+    return replace(prototype, mean=mean, count=count, exemplars=prototype.exemplars[kept])
 
 
 def announce(results: Sequence[Retention], remedy: str, watcher: Watcher) -> str:

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from growdet.prototypes.embeddings import last_block
-from growdet.prototypes.head_start import HEAD_START, best_head_start
 from growdet.prototypes.support import Summary, choose_exemplars, fingerprint
 from growdet.prototypes.whitening import Whitening, whiten
 
 RUNNER_UP = 0.1  # factor on the score of a label that loses its box
+HEAD_START = 1.0  # in logits, for an enrolled class with no evidence: a trained one is often its broader kind
 OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
 GATE_SHARE = 0.68
 USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
@@ -60,9 +60,10 @@ class Prototype:
     enrolled: bool
     prior: float  # the log-prior, in logits: how much commoner it is than the other trained classes
     negatives: Tensor  # (M, D) float16 embeddings of things that are not this class
-    exemplars: Tensor  # (E, D) float16; some of its examples
+    exemplars: Tensor  # (E, D) float16; some examples of an enrolled class
     shift: Tensor  # (D,) from the whitening's centre to this class's own
     verifier: Tensor  # (D + 2,) weights, a bias, and the power to which its answer is raised: 0 for none
+    probes: Tensor  # (P, 2 * D + 2) float16; of a trained class, as `probes.py` makes them
     gate: float = OPEN_GATE  # the least cosine between a box's last block and the mean's
 
     @classmethod
@@ -78,17 +79,8 @@ class Prototype:
             none,
             torch.zeros(size),
             torch.zeros(size + 2),
+            none.new_zeros(0, 2 * size + 2),
         )
-
-    def held_out_logits(self, whitening: Whitening) -> Tensor:
-        """Of each exemplar, against the mean of the other examples. With one example there is none."""
-        exemplars, (scale, bias) = (
-            self.exemplars.float()[: self.count * (self.count > 1)],
-            whitening.calibration,
-        )
-        others = (self.mean * self.count - exemplars) / max(1, self.count - 1)
-        cosines = (whitening(exemplars - self.shift) * whitening(others - self.shift)).sum(1)
-        return cosines / reliability(torch.tensor(max(1, self.count - 1))) * scale + bias
 
     def with_examples(self, more: Summary | None, shift: Tensor | float = 0.0) -> Prototype:
         if more is None:
@@ -99,7 +91,7 @@ class Prototype:
         shift = (self.shift.double() * self.count + shift * more.objects) / count
         grown = replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
         if self.count and not len(self.exemplars):  # a few new examples cannot speak for all the earlier ones
-            return replace(grown, exemplars=exemplars if self.enrolled else self.exemplars)
+            return grown
         return replace(grown, gate=least_similarity(exemplars, count))
 
 
@@ -184,6 +176,8 @@ class PrototypeClassifier(Tables):
     shift_vectors: Tensor  # (C, D) their whitened directions
     shift_lengths: Tensor  # (C,) their whitened lengths
     verifiers: Tensor  # (C, D + 2), or empty if no class has one
+    probes: Tensor  # (P, 2 * D + 2)
+    probe_of: Tensor  # (P,) class
     gates: Tensor  # (C,), or empty in a file of version 1, as is the next
     head_starts: Tensor
 
@@ -208,7 +202,10 @@ class PrototypeClassifier(Tables):
         self.negatives, self.negative_of = _table([each.negatives for each in prototypes])
         opposed = [whitenings[p.whitening](p.negatives - p.shift) for p in prototypes if len(p.negatives)]
         self.negative_vectors = _coarse(torch.cat([self.negatives[:0], *opposed]), 2**11).half()
-        self.exemplars, self.exemplar_of = _table([each.exemplars for each in prototypes])
+        self.exemplars, self.exemplar_of = _table(
+            [each.exemplars if each.enrolled else each.exemplars[:0] for each in prototypes]
+        )
+        self.probes, self.probe_of = _table([each.probes for each in prototypes])
         if any(each.verifier[-1] for each in prototypes):
             self.verifiers = torch.stack([each.verifier for each in prototypes])
         self.gates = torch.tensor([each.gate for each in prototypes])
@@ -218,44 +215,32 @@ class PrototypeClassifier(Tables):
             self.shift_vectors = _coarse(F.normalize(whitened), 2**11).half()
             self.shift_lengths = torch.stack([each.norm() for each in whitened])
         self.second_whitening.fit(whitenings[0], prototypes)
-        self.head_starts = self._head_starts(whitenings, prototypes)
+        self.head_starts = torch.full((len(prototypes),), HEAD_START)
         return self
-
-    def _head_starts(self, whitenings: Sequence[Whitening], prototypes: Sequence[Prototype]) -> Tensor:
-        """Of each enrolled class, from its own exemplars and the trained classes', and no other enrolled one's."""
-        starts, trained = torch.full((len(prototypes),), HEAD_START), ~self.enrolled[self.exemplar_of]
-        if not (trained.any() and self.enrolled.any()):
-            return starts
-        logits, owners = self.logits(self.exemplars[trained].float()), self.exemplar_of[trained]
-        margins = logits - logits.gather(1, owners[:, None])
-        for label, each in enumerate(prototypes):
-            if each.enrolled and len(each.exemplars):
-                rivals = self.logits(each.exemplars.float()).masked_fill(self.enrolled, -1e4).amax(1)
-                own = each.held_out_logits(whitenings[each.whitening])
-                starts[label] = best_head_start(own - rivals[: len(own)], margins[:, label], owners)
-        return starts
 
     def whitenings(self) -> list[Whitening]:
         tables = [getattr(self, part.name) for part in fields(Whitening)]
         return [Whitening(*(table[index] for table in tables)) for index in range(len(self.centre))]
 
     def prototypes(self) -> list[Prototype]:
-        def by_class(table: Tensor, owners: Tensor) -> Sequence[Tensor]:
+        def by_class(table: Tensor, owners: Tensor, width: int) -> Sequence[Tensor]:
             counts = owners.long().bincount(minlength=len(self.counts))
-            return table.cpu().half().view(-1, self.means.shape[1]).split(counts.tolist())
+            return table.cpu().half().view(-1, width).split(counts.tolist())
 
         if not len(self.counts):
             return []
+        size = self.means.shape[1]
         columns = (
             self.means.cpu(),
             self.counts.tolist(),
             self.whitening_of.tolist(),
             self.enrolled.tolist(),
             self.priors.tolist(),
-            by_class(self.negatives, self.negative_of),
-            by_class(self.exemplars, self.exemplar_of),
+            by_class(self.negatives, self.negative_of, size),
+            by_class(self.exemplars, self.exemplar_of, size),
             (self.shifts if len(self.shifts) else torch.zeros_like(self.means)).cpu(),
             (self.verifiers if len(self.verifiers) else F.pad(torch.zeros_like(self.means), (0, 2))).cpu(),
+            by_class(self.probes, self.probe_of, 2 * size + 2),
             *([self.gates.tolist()] if len(self.gates) else []),
         )
         return [Prototype(*row) for row in zip(*columns, strict=True)]
@@ -263,6 +248,10 @@ class PrototypeClassifier(Tables):
     def logits(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) raw scores. Each column depends on its own class alone."""
         return self._logits(self._whitened(embeddings))[0]
+
+    def penalties(self, embeddings: Tensor) -> Tensor:
+        """(K, D) -> (K, C) how much negatives have lowered the raw scores."""
+        return self._logits(self._whitened(embeddings))[1]
 
     def _whitened(self, embeddings: Tensor) -> list[Tensor]:
         return [whitening.linear(embeddings - whitening.centre) for whitening in self.whitenings()]

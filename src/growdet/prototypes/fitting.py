@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.prototypes.classifier import Prototype, PrototypeClassifier, reliability
+from growdet.prototypes.head_start import set_head_starts
 from growdet.prototypes.support import MOST_NEGATIVES, Examples, SupportSet
 from growdet.prototypes.whitening import Whitening, whiten
 
@@ -48,9 +49,11 @@ def fit(
             _enrolled(support, label, start or empty, whitenings[-1].centre.cpu() if general else None)
             for label, start in pairs
         ]
-        return PrototypeClassifier.of(whitenings, enrolled)
+        return set_head_starts(PrototypeClassifier.of(whitenings, enrolled))
     if known:
-        return _learnt(support, earlier, inherited, [count > 0 for count in box_counts], tuned)
+        return set_head_starts(
+            _learnt(support, earlier, inherited, [count > 0 for count in box_counts], tuned)
+        )
     whitening = _fit_whitening(support, len(rows), tuned)
     empty = Prototype.empty(len(whitening.centre), 0, enrolled=False)
     prototypes = [
@@ -112,13 +115,13 @@ def _learnt(
 
     if tuned:
         return grown(int(tuned.whitening_of[-1]), support)
-    if None in inherited and (folds := _folds(support.thinned(MOST_COMPARED))):
+    if None in inherited and (folds := photo_folds(support.thinned(MOST_COMPARED))):
         held, rest = folds[0]
         return grown(min(range(len(old) + 1), key=loss), support)
     return grown(len(old) - 1, support)
 
 
-def _folds(support: SupportSet) -> list[tuple[Examples, SupportSet]]:
+def photo_folds(support: SupportSet) -> list[tuple[Examples, SupportSet]]:
     """The examples of some photos, and the support set of the others."""
     photos = list(support.examples)
     parts = [photos[start::FOLDS] for start in range(min(FOLDS, len(photos)))] if len(photos) > 1 else []
@@ -167,7 +170,7 @@ def _fit_whitening(support: SupportSet, classes: int, tuned: PrototypeClassifier
     if tuned:
         whitening = _whitened(support, float(tuned.emphasis[-1, -1]))
         return replace(whitening, calibration=tuned.calibration[-1].cpu())
-    folds = _folds(support.thinned(MOST_COMPARED))
+    folds = photo_folds(support.thinned(MOST_COMPARED))
     trials = {layout: _held_out_cosines(folds, classes, layout) for layout in LAYOUT_WEIGHTS}
     fits = {layout: _calibrate(*trial) for layout, trial in trials.items() if len(trial[1])}
     if not fits:

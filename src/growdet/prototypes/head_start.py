@@ -1,22 +1,46 @@
-"""How readily an enrolled class takes a box from a trained one."""
+"""How readily an enrolled class takes a box from a trained one: by the evidence of both their examples."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# In logits. With no evidence the enrolled class is favoured, since a trained one is often its broader kind.
-HEAD_START, SPREAD = 1.0, 2.0
-EVIDENCE = 10  # what the exemplars of one class count as, in independent examples
+from growdet.prototypes.classifier import HEAD_START, Prototype, PrototypeClassifier, reliability
+from growdet.prototypes.probes import leads
+from growdet.prototypes.whitening import Whitening
+
+SPREAD = 2.0  # of head starts around the usual one, in logits
+EVIDENCE = 10  # what the stored examples of one class count as, in independent ones
 
 
-def best_head_start(own: Tensor, others: Tensor, classes: Tensor) -> float:
-    """The likeliest offset, given by how much the enrolled class leads on its `own` examples and on `others`.
-
-    The others are of the trained `classes`, each of which counts as much as the enrolled one.
-    """
+def set_head_starts(classifier: PrototypeClassifier) -> PrototypeClassifier:
+    """Each one does not depend on the other enrolled classes. With no probes, all keep the usual one."""
+    if not (len(classifier.probes) and classifier.enrolled.any()):
+        return classifier
+    whitenings, prototypes = classifier.whitenings(), classifier.prototypes()
+    on_probes = [
+        leads(classifier, each.probes, label) for label, each in enumerate(prototypes) if len(each.probes)
+    ]
     offsets = torch.arange(-12, 6, 0.25)[:, None]
-    lost = F.softplus(-(own + offsets)).sum(1) / max(1, len(own))
-    taken = F.softplus(others + offsets) @ (1 / classes.bincount()[classes])
-    return float(
-        offsets[(EVIDENCE * (lost + taken) + ((offsets[:, 0] - HEAD_START) / SPREAD) ** 2 / 2).argmin()]
+    for label, each in enumerate(prototypes):
+        if each.enrolled:
+            own = _held_out_logits(each, whitenings[each.whitening])
+            rivals = classifier.logits(each.exemplars[: len(own)].float()).masked_fill(
+                classifier.enrolled, -1e4
+            )
+            lost = F.softplus(rivals.amax(1) - own - offsets).sum(1) / max(1, len(own))
+            taken = sum(F.softplus(lead[:, label] + offsets).mean(1) for lead in on_probes)
+            cost = EVIDENCE * (lost + taken) + ((offsets[:, 0] - HEAD_START) / SPREAD) ** 2 / 2
+            classifier.head_starts[label] = offsets[cost.argmin(), 0]
+    return classifier
+
+
+def _held_out_logits(prototype: Prototype, whitening: Whitening) -> Tensor:
+    """Of each exemplar, against the mean of the other examples. With one example there is none."""
+    exemplars, others = (
+        prototype.exemplars[: prototype.count * (prototype.count > 1)].float(),
+        max(1, prototype.count - 1),
     )
+    cosines = (whitening(exemplars) * whitening((prototype.mean * prototype.count - exemplars) / others)).sum(
+        1
+    )
+    return cosines / reliability(torch.tensor(others)) * whitening.calibration[0] + whitening.calibration[1]

@@ -41,7 +41,9 @@ PASSES_ON_DISK = SECTIONS["features"].most_bytes / 1.9e6
 
 USEFUL_VIEWS_PER_IMAGE = 7  # up to here, a labelled view teaches more than one of a pool
 MOST_VIEWS_PER_IMAGE = 60
-VARIED_UNTIL = 0.68  # of the passes. The plain views may take all, but after this, steps teach more than views.
+VARIED_UNTIL = (
+    0.68  # of the passes. The plain views may take all, but after this, steps teach more than views.
+)
 RATE = 4e-3
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
 MOST_COMPARED = 100  # labelled images that a pool is compared with
@@ -259,7 +261,11 @@ class CachedRecipe(Recipe):
             self.steps() * self.batch_size((side, side)) / 2
         )  # a view seen less than twice is not worth its pass
         count = int(
-            min((VARIED_UNTIL * passes - spent) / self.passes((side, side)), MOST_VIEWS_PER_IMAGE * len(samples), used)
+            min(
+                (VARIED_UNTIL * passes - spent) / self.passes((side, side)),
+                MOST_VIEWS_PER_IMAGE * len(samples),
+                used,
+            )
         )
         odds, fold_of = drawing_odds(samples), {sample: fold for fold in folds for sample in fold}
         for index in rng.choice(len(samples), max(0, count), p=odds / odds.sum()):

@@ -40,6 +40,8 @@ def evaluate_and_report(
         unseen, verification = tested(model, recipe, validation, "validation", SCORING)
         if verification:
             verification.apply(model)
+    if recipe.support:
+        recipe.support.add_probes(model)
     classes, metrics = (validation or training).classes, None
     if unseen and unseen.suffices:
         model.card, unseen, metrics = assess(model.card, unseen, classes)

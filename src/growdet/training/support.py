@@ -11,10 +11,13 @@ from growdet.errors import DataError
 from growdet.inference.feature_cache import FeatureCache
 from growdet.models.detector import Detector
 from growdet.prototypes.classifier import PrototypeClassifier
-from growdet.prototypes.fitting import fit
+from growdet.prototypes.fitting import fit, photo_folds
+from growdet.prototypes.head_start import set_head_starts
+from growdet.prototypes.probes import with_probes
 from growdet.prototypes.support import SupportSet
 
 MOST_EXAMPLES = 12_000  # held at once, over all classes
+MOST_PROBED = 1_200  # examples in the fits that probes come from
 
 
 class RunSupport:
@@ -22,7 +25,7 @@ class RunSupport:
 
     def __init__(self, model: Detector, dataset: Dataset, cache: FeatureCache, learns: bool) -> None:
         self.rule, self.cache, self.examples = model.card.input, cache, SupportSet()
-        self.earlier = copy.deepcopy(model.classifier) if learns else PrototypeClassifier()
+        self.earlier = copy.deepcopy(model.classifier).cpu() if learns else PrototypeClassifier()
         self.box_counts = list(dataset.box_counts().values())
         self.photos: set[Path] = set()  # the labelled ones that a view shows
 
@@ -50,6 +53,13 @@ class RunSupport:
 
     def without(self, hidden: Collection[Path]) -> SupportSet:
         return self.examples.of(photo for photo in self.examples.examples if photo not in hidden)
+
+    def add_probes(self, model: Detector) -> None:
+        """For the classes that were taught, so that `enroll` and `learn` can test them later."""
+        fitted = copy.deepcopy(model.classifier).cpu()
+        folds = photo_folds(self.examples.thinned(MOST_PROBED))
+        trials = [(self.classifier(rest, tuned=fitted), held) for held, rest in folds]
+        model.set_classifier(set_head_starts(with_probes(fitted, trials)))
 
     def classifier(
         self, examples: SupportSet, tuned: PrototypeClassifier | None = None
