@@ -15,6 +15,7 @@ import yaml
 
 import growdet
 from growdet.inference import yolo_layout
+from growdet.models.estimate import Calibration
 from growdet.models.heads.yolo import COSINE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*max-detections")
@@ -25,7 +26,10 @@ NAMES = {0: "écrou", 1: '猫 <&">'}
 
 @pytest.fixture(scope="module")
 def source(yolo):
-    return growdet.load(yolo, engine="torch", precision="float32")
+    detector = growdet.load(yolo).detector
+    calibration = Calibration(slope=1.4, bias=0.8, class_biases={NAMES[1]: 1.3})
+    detector.card = detector.card.but(calibration=calibration)
+    return growdet.Model(detector, engine="torch", precision="float32")
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +95,7 @@ def test_a_model_that_has_cosine_class_layers(yolo, scene, tmp_path):
     )
 
 
-@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+@pytest.mark.parametrize("engine", ["openvino", pytest.param("onnxruntime", marks=pytest.mark.onnxruntime)])
 def test_growdet_runs_it_too(source, exported, scene, engine, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     model, square = growdet.load(exported, engine=engine), scene(2).resize((300, 300))

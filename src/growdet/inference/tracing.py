@@ -123,7 +123,10 @@ def yolo_graph(detector: Detector, side: int) -> bytes:
     def every_box(images: Tensor) -> Sequence[Tensor]:
         raw = detector(images).outputs.points
         low, high = decode_boxes(raw.sides, grid.points, grid.strides).split(2, -1)
-        return [torch.cat([(low + high) / 2, high - low, raw.logits.sigmoid()], -1).transpose(1, 2)]
+        logits = raw.logits
+        if calibration := detector.card.calibration:  # as in `select`, but with no logarithm to compile
+            logits = calibration.slope * logits + torch.tensor(calibration.biases(detector.card.classes))
+        return [torch.cat([(low + high) / 2, high - low, logits.sigmoid()], -1).transpose(1, 2)]
 
     return _trace(_Function(every_box), {yolo_layout.INPUT: blank}, [yolo_layout.OUTPUT], detector)
 
