@@ -57,6 +57,12 @@ def test_a_doubtful_detail_stays_only_if_the_whole_image_shows_it_or_could_not()
     assert joined([speck], whole=[key]) == [key, speck[:4]]
 
 
+def test_the_end_of_an_object_is_no_other_object_unless_the_whole_image_shows_it():
+    key, ring = (170, 290, 0, 0.6), (236, 290, 1, 0.9)
+    assert joined([ring], whole=[key]) == joined([ring], whole=[key, (236, 290, 1, 0.3)])[:1] == [key]
+    assert joined([ring], whole=[key, (236, 290, 1, 0.7)]) == [ring, key]
+
+
 def test_neighbours_that_blur_together_in_the_whole_image_stay_apart():
     neighbours = [(20, 80, 0, 0.95), (90, 150, 1, 0.9)]
     assert joined(neighbours, whole=[(25, 150, 2, 0.8)]) == neighbours

@@ -113,16 +113,21 @@ def _seen_better(boxes: Boxes, cut: Mask, pairs: Sequence[_Pair], size: Size) ->
 
 
 def _mere_details(boxes: Boxes, kept: Mask, pairs: Sequence[_Pair]) -> Mask:
-    """Doubtful boxes within a surer object of the whole image, which would have shown them too and did not."""
+    """Boxes within an object of the whole image, which would have shown them too and did not.
+
+    A confident one stays, unless it spans the object from side to side, as a key's ring does.
+    """
     details = np.zeros(len(boxes), bool)
     for pair in (pair for pair in pairs if pair.tiles[1].is_coarser(pair.tiles[0])):
         near, far = boxes[pair.first], boxes[pair.second]
-        surer = kept[pair.second] & (far.scores > near.scores[:, None])
-        within = surer & (box_cover(near.xyxy, far.xyxy) > INSIDE)
-        shown = (near.labels[:, None] == far.labels) & (pair.agreement > SAME_OBJECT)
-        shown &= far.scores >= OVER_CUT_PART * near.scores[:, None]
+        scores, cover = near.scores[:, None], box_cover(near.xyxy, far.xyxy)
+        credible = far.scores >= OVER_CUT_PART * scores
+        doubtful = (cover > INSIDE) & (scores < np.minimum(far.scores, CONFIDENT))
+        spans = (cover > SAME_BOX) & (near.sizes[:, None] > INSIDE * far.sizes).any(2) & credible
+        within = kept[pair.second] & (doubtful | spans & (pair.agreement < SAME_OBJECT))
+        shown = (near.labels[:, None] == far.labels) & (pair.agreement > SAME_OBJECT) & credible
         plain = box_area(near.xyxy) > RESOLVED**2 * box_area(pair.tiles[1].window)
-        details[pair.first] |= plain & (near.scores < CONFIDENT) & within.any(1) & ~shown.any(1)
+        details[pair.first] |= plain & within.any(1) & ~shown.any(1)
     return details
 
 
