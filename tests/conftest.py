@@ -1,19 +1,45 @@
+import gc
 import os
+import shutil
 import signal
+from functools import partial
+from importlib.util import find_spec
 
 import pytest
+from filelock import FileLock
 
 import growdet
 from growdet.cli import main
 from growdet.data.synthetic import draw_dataset
+from growdet.inference import engines
 
 SIZE = 224, 168
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores; PyTorch is not imported yet
+if IS_WORKER:  # the workers share the cores; PyTorch is not imported yet
     os.environ["OMP_NUM_THREADS"] = "1"
+
+gc.set_threshold(100_000)  # as the command does
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Tracing and compiling take seconds for each new model, so only the tests of inference do it unasked."""
+    choose = engines.engine_for_model
+    with pytest.MonkeyPatch.context() as patch:
+        if item.path.parent.name != "inference" and not item.get_closest_marker("default_engine"):
+            patch.setattr(
+                engines, "engine_for_model", lambda card, asked, *rest: choose(card, asked or "torch", *rest)
+            )
+        return (yield)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("onnxruntime") and not find_spec("onnxruntime"):
+        pytest.skip("ONNX Runtime has no build for this Python")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,26 +48,43 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def parts(tmp_path_factory):
+def made_once(tmp_path_factory):
+    """Gives the folder of a name, which the first worker to ask for it fills."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if IS_WORKER else root
+
+    def folder_of(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def parts(made_once):
     """The data.yaml of a few small generated pictures of nuts and keys."""
-    return draw_dataset(
-        tmp_path_factory.mktemp("parts"), classes=["nut", "key"], train=10, val=8, seed=0, size=SIZE
-    )
+    draw = partial(draw_dataset, classes=["nut", "key"], train=10, val=8, seed=0, size=SIZE)
+    return made_once("parts", draw) / "data.yaml"
 
 
 @pytest.fixture(scope="session")
-def more_parts(tmp_path_factory):
+def more_parts(made_once):
     """Other pictures, which also show gears and spanners."""
-    classes = ["nut", "key", "gear", "spanner"]
-    return draw_dataset(tmp_path_factory.mktemp("more"), classes=classes, train=10, val=8, seed=1, size=SIZE)
+    draw = partial(
+        draw_dataset, classes=["nut", "key", "gear", "spanner"], train=10, val=8, seed=1, size=SIZE
+    )
+    return made_once("more", draw) / "data.yaml"
 
 
 @pytest.fixture(scope="session")
-def trained(own_cache, parts, tmp_path_factory):
+def trained(own_cache, parts, made_once):
     """The run folder of a small grow-s, trained on `parts`."""
-    folder = tmp_path_factory.mktemp("runs") / "parts"
-    growdet.train(parts, out=folder, imgsz=196, batch=4, epochs=20)
-    return folder
+    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=20))
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ def test_three_pictures_enrol_landmarks(enrolled, trousers, cli):
     assert len(enrolled.classes) == 7 and scores["pck"] > 0.75 and scores["ap"] > 0.5
 
 
+@pytest.mark.default_engine
 def test_a_prediction_has_points_and_draws_them(enrolled, trousers):
     sample = read_dataset(trousers[1], landmarks=True).samples[0]
     result = enrolled.predict(sample.path)

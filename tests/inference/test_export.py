@@ -54,6 +54,7 @@ def assert_parity(source, other, scene, sizes=SIZES):
 
 @pytest.mark.filterwarnings("ignore:.*max-detections")
 class TestParity:
+    @pytest.mark.onnxruntime
     @pytest.mark.parametrize("kind", ["yolo", "grow"])
     def test_onnx(self, exports, scene, kind):
         source, path = exports[kind]
@@ -63,13 +64,16 @@ class TestParity:
     def test_openvino(self, exports, openvino_export, scene):
         assert_parity(exports["yolo"][0], growdet.load(openvino_export, precision="float32"), scene)
 
-    @pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+    @pytest.mark.parametrize(
+        "engine", ["openvino", pytest.param("onnxruntime", marks=pytest.mark.onnxruntime)]
+    )
     def test_a_model_with_a_shared_backbone_compiled_for_predict(self, exports, scene, engine):
         source = exports["grow"][0]
         compiled = growdet.load(source, engine=engine, precision="float32")
         assert_parity(source, compiled, scene, SIZES[2:])
         assert not len(compiled.predict(scene(1, (213, 111)), conf=1))
 
+    @pytest.mark.onnxruntime
     def test_a_timm_backbone(self, untrained, scene, tmp_path):
         name = "timm:resnet10t"
         source = growdet.load(untrained(tmp_path / "a", name), engine="torch", precision="float32")
@@ -78,6 +82,7 @@ class TestParity:
         )
 
 
+@pytest.mark.onnxruntime
 @pytest.mark.parametrize("kind", ["yolo", "grow"])
 def test_the_example_in_the_manual(exports, scene, tmp_path, kind):
     source, path = exports[kind]
@@ -99,6 +104,7 @@ def test_the_file_alone_says_how_to_use_it(exports, openvino_export):
     assert described.pop("export")["format"] == "openvino" and described == exports["yolo"][0].info()
 
 
+@pytest.mark.onnxruntime
 def test_an_export_is_scored_as_its_source_is(exports, more_parts):
     source, path = exports["grow"]
     classes = source.classes
@@ -205,6 +211,7 @@ def run_offline(code, home, *arguments):
     assert not [path for path in home.rglob("*") if path.is_file()]  # telemetry begins by storing an id
 
 
+@pytest.mark.onnxruntime
 def test_int8_export_and_prediction_open_no_connection(yolo, photos, tmp_path):
     code = """
 model, photos, *outs = sys.argv[1:]
@@ -218,6 +225,7 @@ for out in outs:
     assert all((tmp_path / name).stat().st_size < 0.5 * yolo.stat().st_size for name in ("a.bin", "a.onnx"))
 
 
+@pytest.mark.onnxruntime
 def test_exports_and_a_warm_cache_need_no_torch(exports, openvino_export, model, parts, photos, tmp_path):
     model.predict(photos / "0.png")
     code = """

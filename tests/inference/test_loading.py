@@ -13,14 +13,16 @@ import torch
 import growdet
 from benchmarks.threads import EIGHT_THREADS
 from growdet.errors import GrowdetError, ModelError, import_extra
-from growdet.inference.engines import ENGINES, engine_for_check
+from growdet.inference.engines import engine_for_check
 from growdet.models import catalog
 from growdet.models.locating import BASE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*max-detections")
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "engine", ["openvino", pytest.param("onnxruntime", marks=pytest.mark.onnxruntime), "torch"]
+)
 def test_eight_threads_make_the_first_predictions(yolo, engine):
     growdet.load(yolo)  # from now on the file is opened with no network built
     subprocess.run([sys.executable, "-c", EIGHT_THREADS, yolo, engine], check=True, timeout=300)
@@ -34,6 +36,7 @@ def test_a_used_model_reaches_a_worker_and_its_result_comes_back(model, photos, 
     assert expected["detections"]
 
 
+@pytest.mark.onnxruntime
 def test_a_pickled_model_needs_neither_its_file_nor_its_engine(yolo, photos, tmp_path):
     in_torch = growdet.load(shutil.copy(yolo, tmp_path), engine="torch", precision="float32")
     for model in in_torch, growdet.load(in_torch.export(tmp_path / "a.onnx"), engine="onnxruntime"):
@@ -74,6 +77,7 @@ def test_a_model_is_not_saved_where_it_cannot_be_loaded(model, tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.onnxruntime
 @pytest.mark.parametrize("missing", [[], ["openvino"]])
 def test_a_model_that_cannot_be_traced_runs_in_pytorch(
     yolo, photos, tmp_path, monkeypatch, capfd, caplog, missing
@@ -94,6 +98,7 @@ def test_a_model_that_cannot_be_traced_runs_in_pytorch(
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.onnxruntime
 def test_on_python_3_15_onnx_goes_to_openvino_and_the_rest_is_named(monkeypatch):
     assert engine_for_check("onnx", int8=False) == "onnxruntime"
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

@@ -113,7 +113,12 @@ def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("missing", "engine"), [([], "OpenVINO"), (["openvino"], "ONNX Runtime"), (["onnx"], "PyTorch")]
+    ("missing", "engine"),
+    [
+        ([], "OpenVINO"),
+        pytest.param(["openvino"], "ONNX Runtime", marks=pytest.mark.onnxruntime),
+        (["onnx"], "PyTorch"),
+    ],
 )
 def test_the_fastest_installed_engine_is_chosen(yolo, monkeypatch, missing, engine):
     for name in missing:
@@ -282,6 +287,9 @@ sys.exit(main(sys.argv[1:]))
 
 def test_two_processes_predict_every_image_once(yolo, photos, scene, tmp_path, cli):
     (script := tmp_path / "counting.py").write_text(COUNTING)
+    detector = growdet.load(yolo).detector
+    detector.card = detector.card.but(task="landmarks")  # whose results have the most fields
+    growdet.Model(detector).save(yolo := tmp_path / "points.safetensors")
     (tmp_path / "bad.jpg").touch()
     sources = [
         photos,
@@ -293,7 +301,7 @@ def test_two_processes_predict_every_image_once(yolo, photos, scene, tmp_path, c
     expected = cli("predict", yolo, *sources, "--format", "jsonl")[1]
     command = [*torchrun, script, "predict", yolo, *sources, "--out", tmp_path / "found.jsonl"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and '"point"' in expected, done.stderr
     assert (tmp_path / "found.jsonl").read_text() == expected and done.stderr.count("bad.jpg") == 1
     first, second = (Path(f"{script}.{rank}").read_text().splitlines() for rank in (0, 1))
     assert (len(first), len(second), len({*first, *second})) == (5, 4, 9)
