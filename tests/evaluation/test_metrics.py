@@ -145,3 +145,43 @@ def test_threshold_takes_the_middle_of_the_plateau_despite_outliers():
     truths = [Boxes.of([A])] * 21
     found = [Boxes.of([A, FAR], scores=[0.8, 0.4])] * 20 + [Boxes.of([A, FAR], scores=[0.1, 0.9])]
     assert best_threshold(truths, found, 0.3) == pytest.approx(0.6, abs=0.03)
+
+
+def test_an_unnamed_class_is_wrong_on_a_labelled_object_and_ignored_elsewhere():
+    def score(found):
+        return evaluate([Boxes.of([A, B])], [found], ["a", "twin"], 0.5, unnamed=[1])
+
+    elsewhere = score(Boxes.of([FAR, A, B], [1, 0, 0], [0.9, 0.8, 0.7]))
+    assert (elsewhere.ap, elsewhere.counts, elsewhere.unnamed_note) == (1, Counts(2, 0, 0), "")
+
+    taken = score(Boxes.of([A, B, A], [1, 0, 0], [0.9, 0.8, 0.3]))  # the old name is still the runner-up
+    assert taken.ap == pytest.approx(2 / 3) and taken.counts == Counts(1, 1, 1)
+    assert taken.unnamed == {"twin": 1} and "twin (1)" in taken.unnamed_note
+    assert taken.to_dict()["confusion"] == {
+        "classes": ["a", "twin", "background"],
+        "matrix": [[1, 1, 0], [0, 0, 0], [0, 0, 0]],
+    }
+
+
+def test_giving_right_detections_to_an_unnamed_class_never_raises_a_score():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        truths = [Boxes.of([A, B], [0, 1])] * 6
+        scores = rng.random((6, 3))
+        found = [Boxes.of([A, B, FAR], [0, 1, 0], each) for each in scores]
+        taken = [  # the old name keeps a part of its score
+            Boxes.of([A, B, FAR, A], [2, 1, 0, 0], [*each, each[0] * rng.random()]) for each in scores[:3]
+        ]
+        before, after = (
+            evaluate(truths, each, ["a", "b", "twin"], 0.3, unnamed=[2])
+            for each in (found, taken + found[3:])
+        )
+        assert after.ap < before.ap and after.precision <= before.precision and after.recall <= before.recall
+
+
+@pytest.mark.parametrize("task", ["classification", "landmarks"])
+def test_an_unnamed_class_is_wrong_in_the_other_tasks_too(task):
+    found = [Boxes.of([A], 1, 0.9), Boxes.of([A], 0, 0.8)]
+    metrics = evaluate([Boxes.of([A])] * 2, found, ["a", "twin"], 0.5, task, unnamed=[1])
+    assert metrics.unnamed == {"twin": 1} and list(metrics.own.values()) == [0.5]
+    assert metrics.ap == pytest.approx(0.25, abs=0.01)

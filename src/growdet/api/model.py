@@ -1,5 +1,6 @@
 """A model, as Python programs hold it. Its methods are the verbs, which load PyTorch only if they need it."""
 
+import copy
 import pickle
 import threading
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from PIL import Image
 import growdet
 from growdet.api import ancestry
 from growdet.data.images import IMAGE_SUFFIXES, is_sequence
+from growdet.errors import GrowdetError
 from growdet.files import PathLike, refuse_existing
 from growdet.inference import engines
 from growdet.inference.first_use import FIRST_USE, made_once
@@ -146,6 +148,15 @@ class Model:
                     Model(detector, self.path, *self.device_options, self.engine_option),
                 )
             return self._with_unknown[1]
+
+    def with_threshold(self, conf: float) -> Model:
+        """A copy whose default confidence is `conf`. It has no estimate, since that was measured at another."""
+        if not 0 <= conf <= 1:
+            raise GrowdetError(f"the threshold is {conf}, and must be from 0 to 1")
+        detector, card = copy.deepcopy(self.detector), self.card
+        if conf != card.threshold:
+            detector.card = card.but(threshold=float(conf), estimate=None)
+        return Model(detector, None, *self.device_options, self.engine_option, self.ancestor)
 
     def __repr__(self) -> str:
         return f"<growdet {self.card.architecture} with {len(self.classes)} classes>"

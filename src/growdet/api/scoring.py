@@ -1,20 +1,42 @@
 """The verb `eval`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Unpack
 
 from growdet.api.data import DataOptions, introduce
-from growdet.api.model import ModelLike, load
-from growdet.data.dataset import Dataset
+from growdet.api.model import Model, ModelLike, load
+from growdet.api.predicting import check_conf
+from growdet.data.dataset import Dataset, Sample
+from growdet.data.folds import checksums
+from growdet.data.inputs import Inputs
 from growdet.data.reading import read_dataset
-from growdet.errors import DataError
+from growdet.errors import DataError, GrowdetError
 from growdet.evaluation import metrics
+from growdet.evaluation.advice import advise
+from growdet.evaluation.estimate import Unseen, estimate
+from growdet.evaluation.report import write_report
 from growdet.files import PathLike
 from growdet.inference import predictor
 from growdet.inference.overlap import overlapped
-from growdet.models.card import LEAST_CONFIDENCE
+from growdet.models.card import LEAST_CONFIDENCE, Card
+from growdet.models.locating import MODEL_FILE
 from growdet.progress import SILENT, Progress, Watcher
+from growdet.structures import Boxes, Task
+
+REPORT_SUFFIXES, MODEL_SUFFIX = (".html", ".htm"), ".safetensors"
+
+
+@dataclass(frozen=True)
+class _Scored(Unseen):
+    """A test on data that may name only some of the model's classes."""
+
+    unnamed: Sequence[int] = ()
+
+    def metrics(self, classes: Sequence[str], threshold: float, task: Task) -> metrics.Metrics:
+        return metrics.evaluate(self.truths, self.found, classes, threshold, task, self.unnamed)
 
 
 def numbered_as(dataset: Dataset, classes: Sequence[str], watcher: Watcher) -> Dataset:
@@ -34,6 +56,9 @@ def evaluate(
     model: ModelLike,
     data: PathLike,
     *,
+    conf: float | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     tile: bool = False,
     tile_size: int | None = None,
     nearest_mean: bool = False,
@@ -43,8 +68,19 @@ def evaluate(
     watcher: Watcher = SILENT,
     **options: Unpack[DataOptions],
 ) -> metrics.Metrics:
-    """COCO's AP on DATA's validation split, and precision and recall at the model's threshold."""
+    """COCO's AP on DATA's validation split, and precision and recall at `conf` or the model's threshold.
+
+    An `out` that ends in .html gets a report. One that ends in .safetensors gets a copy of the model with `conf` as
+    its threshold.
+    """
+    check_conf(conf)
+    if out is not None:
+        _check_out(Path(out), conf)
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
+    if out is not None:
+        Inputs([loaded.path], [data], options.get("images")).claim_file(out, overwrite)
+    stores = out is not None and Path(out).suffix.lower() == MODEL_SUFFIX
+    tuned = load(model).with_threshold(conf) if stores and conf is not None else None
     task = loaded.card.task
     read = read_dataset(data, purpose="eval", landmarks=task == "landmarks", **options)
     if task == "classification" and not read.crops:
@@ -54,18 +90,79 @@ def evaluate(
     rule = predictor.tiled(loaded.card.input, tile, tile_size)
     introduce(f"Split {read.split}", read, watcher)
     dataset = numbered_as(read, loaded.card.classes, watcher)
-    # A model's class that DATA does not label is neither right nor wrong.
-    scored = [index if name in read.classes else -1 for index, name in enumerate(dataset.classes)]
-    runner, limit, truths, found = loaded.engine.for_many(), metrics.detection_limit(dataset), [], []
-    find = partial(predictor.attempt, runner, rule, LEAST_CONFIDENCE, limit)
+    card = loaded.card.but(input=rule, threshold=loaded.card.threshold if conf is None else conf)
+    unnamed = [label for label, name in enumerate(dataset.classes) if name not in read.classes]
+    scored = _Scored(*_detect(loaded, card, dataset, watcher), "validation", unnamed=unnamed)
+    if not scored.found:
+        raise DataError(f"no image of {data} can be read")
+    result = scored.metrics(dataset.classes, card.threshold, task)
+    if taught := _count_taught(card, scored.samples, dataset.classes):
+        watcher.warn(
+            f"the model was trained on {taught} of these {result.images} photos, so it will do worse on new ones"
+        )
+    elif scored.suffices:
+        result = replace(result, advice=advise(scored, result, dataset.classes, rule, task))
+
+    if tuned and out:
+        tuned.save(out, overwrite=True)
+    elif out:
+        _report(out, loaded.path, Path(data), card, dataset, scored, result, taught)
+    return result
+
+
+def _check_out(out: Path, conf: float | None) -> None:
+    if out.suffix.lower() not in (*REPORT_SUFFIXES, MODEL_SUFFIX):
+        raise GrowdetError(
+            f"--out is {out}: name an .html file for a report, or a .safetensors file to store --conf"
+        )
+    if out.suffix.lower() == MODEL_SUFFIX and conf is None:
+        raise GrowdetError(f"{out} would be a copy of the model with another threshold: give one with --conf")
+
+
+def _detect(model: Model, card: Card, dataset: Dataset, watcher: Watcher) -> tuple[list[Sample], list[Boxes]]:
+    """The images that can be read, and what is found in each."""
+    runner, limit, samples, found = model.engine.for_many(), metrics.detection_limit(dataset), [], []
+    find = partial(predictor.attempt, runner, card.input, LEAST_CONFIDENCE, limit)
     outcomes = overlapped(find, (sample.path for sample in dataset.samples), runner.workers + 1)
     for position, (sample, outcome) in enumerate(zip(dataset.samples, outcomes, strict=True)):
         watcher.advance(Progress("scoring", position / len(dataset.samples)))
         if isinstance(outcome, DataError):
             watcher.warn(f"skipped: {outcome}")
         else:
-            truths.append(sample.boxes)
-            found.append(outcome.boxes.relabelled(scored))
-    if not found:
-        raise DataError(f"no image of {data} can be read")
-    return metrics.evaluate(truths, found, dataset.classes, loaded.card.threshold, task)
+            samples.append(sample)
+            found.append(outcome.boxes)
+    return samples, found
+
+
+def _count_taught(card: Card, samples: Sequence[Sample], classes: Sequence[str]) -> int:
+    noted = set(card.trained_on.split())
+    return sum(not noted.isdisjoint(checksums(sample, classes)) for sample in samples) if noted else 0
+
+
+def _report(
+    out: PathLike,
+    model: Path | None,
+    data: Path,
+    card: Card,
+    dataset: Dataset,
+    scored: Unseen,
+    result: metrics.Metrics,
+    taught: int,
+) -> None:
+    data = data.expanduser().resolve()
+    source = data.name if data.is_dir() else f"{data.parent.name}/{data.name}"
+    if model is None:
+        name = card.architecture
+    else:
+        name = model.absolute().parent.name if model.name == MODEL_FILE else model.stem
+    own = estimate(scored, result, dataset.classes, card.task) if scored.suffices else None
+    write_report(
+        out,
+        title=f"{name} on {source}",
+        facts={"Model": card.architecture, "Input size": str(card.input.size), "Split": dataset.split},
+        card=card.but(estimate=own),
+        unseen=scored,
+        metrics=result,
+        problems=dataset.problems,
+        taught=taught,
+    )

@@ -37,6 +37,10 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "classes": {"metavar": "CLASS", "nargs": "+"},
     "--out": {"metavar": "PATH", "help": "where to write"},
+    "eval --out": {
+        "metavar": "FILE",
+        "help": "FILE.html gets a report; FILE.safetensors gets a copy of the model with --conf as its threshold",
+    },
     "--overwrite": _switch("replace what growdet wrote at --out"),
     "--annotations": {
         "metavar": "FILE",
@@ -163,7 +167,10 @@ VERBS: dict[str, tuple[str, list[str]]] = {
             *INFERENCE,
         ],
     ),
-    "eval": ("score a model on labelled images", ["model", "data", "--json", *DATA, *INFERENCE]),
+    "eval": (
+        "score a model on labelled images",
+        ["model", "data", "--conf", "--out", "--overwrite", "--json", *DATA, *INFERENCE],
+    ),
     "export": (
         "write a model for ONNX Runtime or OpenVINO",
         ["model", "--format", "--layout", "--int8", *OUT, *DATA],

@@ -7,10 +7,12 @@ from growdet.cli.terminal import show, show_table
 
 if TYPE_CHECKING:
     from growdet.evaluation.audit import Suspect
+    from growdet.evaluation.confusion import Confusion
     from growdet.evaluation.metrics import Metrics
     from growdet.models.card import Card
 
 MOST_SUSPECTS, MOST_NAMED = 20, 8
+MOST_CONFUSED, LINE_WIDTH = 8, 80  # classes in the matrix, and the characters that its rows should fit
 OWN_SCORES = {"accuracy": "Accuracy", "pck": "Points within a tenth of their object (PCK)"}
 
 
@@ -33,6 +35,23 @@ def show_metrics(metrics: Metrics) -> None:
         f"{metrics.max_detections} detections per class and image.",
     )
     show_own_scores(metrics)
+
+
+def show_mistakes(metrics: Metrics) -> None:
+    show("", "Confusion matrix: each row shows what the model called the objects of one class.")
+    _show_confusion(metrics.confusion.at_most(MOST_CONFUSED))
+    if metrics.unnamed_note:
+        show(metrics.unnamed_note)
+
+
+def _show_confusion(confusion: Confusion) -> None:
+    """Where the names are too long for a heading, the columns are numbered."""
+    *names, _ = headings = [*confusion.names[:-1], "missed"]
+    if max(map(len, [*names, "false alarms"])) + sum(max(len(name), 4) + 2 for name in headings) > LINE_WIDTH:
+        headings = [*map(str, range(1, len(names) + 1)), "missed"]
+        names = [f"{number}. {name}" for number, name in enumerate(names, 1)]
+    rows = zip([*names, "false alarms"], confusion.counts.tolist(), strict=True)
+    show_table(["", *headings], [[name, *(count or "." for count in row)] for name, row in rows])
 
 
 def show_own_scores(metrics: Metrics) -> None:
@@ -74,7 +93,9 @@ def show_estimate(card: Card) -> None:
         for s in ("ap", "ap50", "precision", "recall")
     ]
     rows.append(["all", sum(estimate.per_class_objects.values()), *overall])
-    show(f"On new photos, expect about {_ranged(estimate.ap)} AP. Tested on {estimate.basis}.")
+    show(
+        f"On new photos, expect about {_ranged(estimate.ap, estimate.ap_range)} AP. Tested on {estimate.basis}."
+    )
     show_table(["class", "objects", "AP", "AP50", "precision", "recall"], rows)
     show(f"Ranges hold nine times in ten. Precision and recall are at confidence {card.threshold:.2f}.")
     if untested := [name for name in card.classes if name not in estimate.per_class]:

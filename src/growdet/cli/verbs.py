@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 import growdet
-from growdet.cli.scores import show_estimate, show_metrics, show_outcome, show_suspects
+from growdet.cli.scores import show_estimate, show_metrics, show_mistakes, show_outcome, show_suspects
 from growdet.cli.terminal import Terminal, show, show_table
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ def run_eval(terminal: Terminal, json: bool = False, **options: Any) -> None:
         _show_json(metrics.to_dict())
     else:
         show_metrics(metrics)
+        show_mistakes(metrics)
+    if out := options.get("out"):
+        terminal.say(f"Wrote {out}")
 
 
 def run_predict(

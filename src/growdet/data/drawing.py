@@ -30,18 +30,14 @@ def draw_boxes(
     classes: Sequence[str],
     *,
     scores: bool = True,
-    colours: Sequence[str] | None = None,
     tracks: Sequence[int] | None = None,
     points: bool = False,
 ) -> Image.Image:
-    """A copy of `image` with the boxes on it. `colours`, one per box, replaces the colours of the classes.
-
-    With `points`, each is a dot at its box's centre.
-    """
+    """A copy of `image` with the boxes on it. With `points`, each is a dot at its box's centre."""
     canvas = image.convert("RGB")
     pen = ImageDraw.Draw(canvas, "RGBA")
     line, _ = _pen_sizes(canvas)
-    colours = colours or [class_colour(label) for label in boxes.labels.tolist()]
+    colours = [class_colour(label) for label in boxes.labels.tolist()]
     if points:
         boxes = replace(boxes, xyxy=np.hstack([boxes.centres - 2 * line - 1, boxes.centres + 2 * line + 1]))
     corners = boxes.clipped((0, 0, canvas.width - 1, canvas.height - 1)).xyxy.round().astype(int).tolist()

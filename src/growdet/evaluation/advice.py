@@ -12,7 +12,7 @@ from growdet.data.dataset import Sample
 from growdet.data.views import InputRule
 from growdet.evaluation.audit import GOOD_IOU
 from growdet.evaluation.estimate import NINETY_PERCENT, Unseen
-from growdet.evaluation.matching import Match, pair_up
+from growdet.evaluation.matching import Match, pair_off, pair_up
 from growdet.evaluation.metrics import Metrics
 from growdet.structures import Boxes, Task, box_area, box_iou
 
@@ -117,24 +117,15 @@ def _weakest(truths: Sequence[Boxes], metrics: Metrics, classes: Sequence[str]) 
 
 def _mistakes(objects: Boxes, match: Match) -> list[tuple[int, Cause, int]]:
     """Each with the class that suffers from it, and the other class that it involves or -1."""
-    overlaps = box_iou(match.hits.xyxy, objects.xyxy) * (match.hits.labels[:, None] == objects.labels)
-    loose = match.hits.labels[overlaps.max(1, initial=0) < GOOD_IOU].tolist()
-
-    alarms, misses = match.false_alarms, match.misses
-    partners = pair_up(alarms, misses, same_class=False)
-    named, taken = alarms.labels[partners >= 0].tolist(), misses.labels[partners[partners >= 0]].tolist()
-    alarms, misses = alarms[partners < 0], misses[~np.isin(np.arange(len(misses)), partners)]
-
-    partners = pair_up(alarms, misses, same_class=True, least=NEAR_IOU)
-    loose += alarms.labels[partners >= 0].tolist()
-    alarms, misses = alarms[partners < 0], misses[~np.isin(np.arange(len(misses)), partners)]
-
+    right, confused = pair_off(match.hits, objects, same_class=True), match.confusions()
+    near = pair_off(confused.other_found, confused.other_objects, same_class=True, least=NEAR_IOU)
+    loose = right.found[box_iou(right.found.xyxy, right.objects.xyxy).diagonal() < GOOD_IOU]
     mistakes: list[tuple[int, Cause, int]] = []
-    for true, found in zip(taken, named, strict=True):
+    for true, found in zip(confused.objects.labels.tolist(), confused.found.labels.tolist(), strict=True):
         mistakes += [(true, "confused", found), (found, "false alarms", true)]
-    mistakes += [(label, "badly boxed", -1) for label in loose]
-    mistakes += [(label, "missed", -1) for label in misses.labels.tolist()]
-    mistakes += [(label, "false alarms", -1) for label in alarms.labels.tolist()]
+    mistakes += [(label, "badly boxed", -1) for label in Boxes.join([loose, near.found]).labels.tolist()]
+    mistakes += [(label, "missed", -1) for label in near.other_objects.labels.tolist()]
+    mistakes += [(label, "false alarms", -1) for label in near.other_found.labels.tolist()]
     return mistakes
 
 

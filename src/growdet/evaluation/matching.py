@@ -5,6 +5,7 @@ supervision's matching is not used: importing it takes seconds, and the core ins
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,19 @@ class Match:
     false_alarms: Boxes  # detections
     misses: Boxes  # true objects
 
+    def confusions(self) -> Pairs:
+        """The false alarms that lie on missed objects. Each pair is one mistake: a wrong name."""
+        return pair_off(self.false_alarms, self.misses, same_class=False)
+
+
+class Pairs(NamedTuple):
+    """Each of `found` goes with the same row of `objects`. The others have no partner."""
+
+    found: Boxes
+    objects: Boxes
+    other_found: Boxes
+    other_objects: Boxes
+
 
 def pair_up(found: Boxes, objects: Boxes, *, same_class: bool, least: float = MIN_IOU) -> NDArray[np.int64]:
     """The index of each detection's object, or -1. As in COCO, the surest takes the closest free one."""
@@ -39,19 +53,33 @@ def pair_up(found: Boxes, objects: Boxes, *, same_class: bool, least: float = MI
     return partners
 
 
+def pair_off(found: Boxes, objects: Boxes, *, same_class: bool, least: float = MIN_IOU) -> Pairs:
+    partners = pair_up(found, objects, same_class=same_class, least=least)
+    paired, free = partners >= 0, np.ones(len(objects), bool)
+    free[partners[paired]] = False
+    return Pairs(found[paired], objects[partners[paired]], found[~paired], objects[free])
+
+
+def classes_beneath(truth: Boxes, found: Boxes, task: Task) -> NDArray[np.int64]:
+    """The class of the object that each detection would match if names did not matter, or -1."""
+    objects = truth.objects
+    if not (len(objects) and len(found)):
+        return np.full(len(found), -1)
+    (nameless,) = comparable([Boxes.of(objects.xyxy)], [Boxes.of(found.xyxy)], task)
+    overlap = box_iou(nameless.xyxy, objects.xyxy)
+    return np.where(overlap.max(1) >= MIN_IOU, objects.labels[overlap.argmax(1)], -1)
+
+
 def match_image(truth: Boxes, found: Boxes, threshold: float) -> Match:
     """Match the detections that score at least `threshold`."""
     found = found[found.scores >= threshold]
     objects, optional = truth.objects, truth[truth.kinds != Kind.OBJECT]
-    partners = pair_up(found, objects, same_class=True)
-    spare = found[partners < 0]
+    hits, _, spare, misses = pair_off(found, objects, same_class=True)
     overlap = np.where(
         optional.kinds == Kind.CROWD, box_cover(spare.xyxy, optional.xyxy), box_iou(spare.xyxy, optional.xyxy)
     )
     excused = ((overlap >= MIN_IOU) & (spare.labels[:, None] == optional.labels)).any(1)
-    missed = np.ones(len(objects), bool)
-    missed[partners[partners >= 0]] = False
-    return Match(hits=found[partners >= 0], false_alarms=spare[~excused], misses=objects[missed])
+    return Match(hits, spare[~excused], misses)
 
 
 def comparable(truths: Sequence[Boxes], found: Sequence[Boxes], task: Task) -> Sequence[Boxes]:

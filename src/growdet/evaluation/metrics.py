@@ -1,14 +1,23 @@
 """COCO's average precision, counts of mistakes, and the choice of a confidence threshold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import hotcoco
 import numpy as np
+from numpy.typing import NDArray
 
 from growdet.data.dataset import Dataset
-from growdet.evaluation.matching import MIN_IOU, Match, comparable, match_image, share_of_correct_points
+from growdet.evaluation.confusion import Confusion, confusion_matrix
+from growdet.evaluation.matching import (
+    MIN_IOU,
+    Match,
+    classes_beneath,
+    comparable,
+    match_image,
+    share_of_correct_points,
+)
 from growdet.models.card import MAX_DETECTIONS
 from growdet.structures import Boxes, Floats, Kind, Task, box_area, box_iou
 
@@ -16,6 +25,7 @@ if TYPE_CHECKING:
     from growdet.evaluation.advice import Advice
 
 COCO_CAP = 100  # detections per class and image
+_NOWHERE = np.array([-2e6, -2e6, -1e6, -1e6], np.float32)  # a box that matches no object
 
 
 @dataclass(frozen=True)
@@ -54,9 +64,25 @@ class Metrics:
     counts: Counts
     per_class_counts: dict[str, Counts]  # of the classes with an object or a false alarm
     curves: dict[str, Floats] = field(repr=False)  # precision at recall 0, 0.01 ... 1, at IoU 0.5
+    classes: list[str] = field(repr=False)  # the names of the labels in `matches`
     matches: Sequence[Match] = field(repr=False)  # of each image, at the threshold
     own: dict[str, float]  # a classifier's "accuracy", or the "pck" of landmarks
-    advice: Advice | None = None  # for a model that was just trained
+    unnamed: dict[str, int]  # of each class that the data does not name, its detections on labelled objects
+    advice: Advice | None = None  # if enough unseen photos were tested
+
+    @property
+    def confusion(self) -> Confusion:
+        return confusion_matrix(self.matches, self.classes)
+
+    @property
+    def unnamed_note(self) -> str:
+        """Says which classes that the data does not name took labelled objects. Empty if none did."""
+        counts = sorted(((name, n) for name, n in self.unnamed.items() if n), key=lambda each: -each[1])
+        listed = ", ".join(f"{name} ({count})" for name, count in counts)
+        return (
+            listed
+            and f"Classes that the data does not name were found on its objects, and count as mistakes: {listed}."
+        )
 
     @property
     def precision(self) -> float:
@@ -84,6 +110,7 @@ class Metrics:
 
     def to_dict(self) -> dict[str, Any]:
         """What `eval --json` prints."""
+        confusion = self.confusion
         return self.own | {
             "ap": self.ap,
             "ap50": self.ap50,
@@ -100,6 +127,8 @@ class Metrics:
             "per_class_recall": self.per_class_recall,
             "misses_per_image": self.misses_per_image,
             "false_alarms_per_image": self.false_alarms_per_image,
+            "confusion": {"classes": confusion.names, "matrix": confusion.counts.tolist()},
+            "unnamed": self.unnamed,
         }
 
 
@@ -109,16 +138,25 @@ def evaluate(
     classes: Sequence[str],
     threshold: float,
     task: Task = "boxes",
+    unnamed: Collection[int] = (),
 ) -> Metrics:
-    """Score one `Boxes` per image. AP ranks every detection; the counts take those from `threshold` up."""
-    own = {}
+    """Score one `Boxes` per image. AP ranks every detection; the counts take those from `threshold` up.
+
+    The labels do not cover the `unnamed` classes, so a detection of one is wrong if it lies on a labelled object,
+    and otherwise neither right nor wrong.
+    """
+    own, ranked = {}, found
+    if unnamed:
+        pairs = [
+            _with_unnamed(truth, boxes, unnamed, task) for truth, boxes in zip(truths, found, strict=True)
+        ]
+        found, ranked = [counted for counted, _ in pairs], [charged for _, charged in pairs]
     if task == "classification":
         right = [len(f) and len(t) and f.labels[0] == t.labels[0] for t, f in zip(truths, found, strict=True)]
         own["accuracy"] = float(np.mean(right))
     if task == "landmarks":
         own["pck"] = share_of_correct_points(truths, found)
-    found = comparable(truths, found, task)
-    matches = _match(truths, found, threshold)
+    matches = _match(truths, comparable(truths, found, task), threshold)
     hits, misses, false_alarms = (
         np.bincount(boxes.labels, minlength=len(classes)).tolist() for boxes in _joined(matches)
     )
@@ -128,7 +166,7 @@ def evaluate(
     present = [label for label in range(len(classes)) if hits[label] + misses[label]]
     names = [classes[label] for label in present]
     cap = _detection_cap(truths)
-    precision = _coco_precision(truths, found, present, cap)
+    precision = _coco_precision(truths, comparable(truths, ranked, task), present, cap)
     by_iou = precision.mean(1)  # (10, classes)
     overall = by_iou.sum(1) / max(len(present), 1)
     return Metrics(
@@ -143,9 +181,38 @@ def evaluate(
         counts=Counts(sum(hits), sum(misses), sum(false_alarms)),
         per_class_counts=counts,
         curves=dict(zip(names, precision[0].T, strict=True)),
+        classes=list(classes),
         matches=matches,
         own=own,
+        unnamed={classes[label]: false_alarms[label] for label in unnamed},
     )
+
+
+def _with_unnamed(truth: Boxes, found: Boxes, unnamed: Collection[int], task: Task) -> tuple[Boxes, Boxes]:
+    """The detections that are counted, and the same as AP ranks them.
+
+    A class with no objects has no AP, so its mistake is ranked as a false alarm of the object's own class.
+    """
+    foreign, beneath = np.isin(found.labels, list(unnamed)), classes_beneath(truth, found, task)
+    charged = replace(
+        found,
+        xyxy=np.where(foreign[:, None], _NOWHERE, found.xyxy),
+        labels=np.where(foreign, beneath, found.labels),
+    )
+    kept = charged.labels >= 0
+    return found[kept], charged[kept]
+
+
+def counts_by_confidence(truths: Sequence[Boxes], found: Sequence[Boxes], levels: Floats) -> list[Counts]:
+    """The surest detections are matched first, so one matching serves every level."""
+    hits, misses, false_alarms = _joined(_match(truths, found, float(levels.min())))
+    right, wrong = (_reaching(boxes, levels).tolist() for boxes in (hits, false_alarms))
+    return [Counts(good, len(hits) + len(misses) - good, bad) for good, bad in zip(right, wrong, strict=True)]
+
+
+def _reaching(boxes: Boxes, levels: Floats) -> NDArray[np.int64]:
+    """How many score at least each level."""
+    return len(boxes) - np.searchsorted(np.sort(boxes.scores), levels)
 
 
 def best_threshold(
@@ -163,7 +230,7 @@ def best_threshold(
         return (strongest_false + weakest_hit) / 2
 
     levels = np.linspace(0, hits.scores.max(), 201)[1:]
-    right, wrong = (len(b) - np.searchsorted(np.sort(b.scores), levels) for b in (hits, false_alarms))
+    right, wrong = _reaching(hits, levels), _reaching(false_alarms, levels)
     f1 = 2 * right / (right + wrong + len(hits) + len(misses))
     window = np.hanning(21)
     smooth = np.convolve(np.pad(f1, len(window) // 2, "edge"), window, "valid")

@@ -1,33 +1,32 @@
-"""The report of a run: one HTML file that needs no network and no script."""
+"""The report of a run or of `eval`: one HTML file that needs no network and no script."""
 
 import base64
 import io
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import jinja2
-import numpy as np
 from PIL import Image
 
-from growdet.data.dataset import Dataset, Problem, Sample
-from growdet.data.drawing import draw_boxes
-from growdet.data.images import read_image
-from growdet.errors import DataError
-from growdet.evaluation.charts import precision_recall_chart, sparkline, training_charts
-from growdet.evaluation.confusion import confusion_matrix
-from growdet.evaluation.matching import Match, match_image
+from growdet.data.dataset import Problem, Sample
+from growdet.evaluation import charts, pictures
+from growdet.evaluation.audit import Suspect, suspects
+from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen
+from growdet.evaluation.matching import Match, comparable
 from growdet.evaluation.metrics import COCO_CAP, Metrics
 from growdet.files import PathLike, write_atomic
-from growdet.structures import Affine, Boxes
+from growdet.models.card import Card
 
 _PICTURE_SIDE = 560  # the longer one, in pixels
-_MOST_PICTURES = 9
+_MOST_PICTURES = 6  # of mistakes, and of suspects
 _MOST_ROWS = 200  # of images, and of each kind of problem
-_COLOURS = {"hit": "#4ade80", "miss": "#fbbf24", "false": "#fb7185"}
+_MOST_CLASSES = 20  # a larger confusion matrix cannot be read
+_LEAST_SUSPECTED = 0.1  # fainter detections are many, and make no likely suspect
 
 
 @dataclass(frozen=True)
@@ -56,46 +55,76 @@ def write_report(
     *,
     title: str,
     facts: Mapping[str, str],
-    history: Sequence[Mapping[str, float]],
-    dataset: Dataset,
-    found: Sequence[Boxes],
-    metrics: Metrics,
-    threshold: float,
-    scored_on: str,
+    card: Card,
+    unseen: Unseen | None,
+    metrics: Metrics | None,
+    problems: Sequence[Problem] = (),
+    history: Sequence[Mapping[str, float]] = (),
     sections: Sequence[Section] = (),
+    taught: int = 0,
 ) -> None:
-    """`found` holds the detections of each of `dataset.samples`, numbered by `dataset.classes`.
+    """Every score is that of `card.estimate`. The mistakes are those of `unseen`, whose `metrics` these are.
 
-    `scored_on` ends the sentence "Scored on ...". Each row of `history` has `step` and any named values.
+    `taught` of its photos are known to have trained the model. Each row of `history` has `step` and named values.
     """
-    images = [
-        _Judged(name, sample, match_image(sample.boxes, boxes, threshold))
-        for name, sample, boxes in zip(_short_names(dataset.samples), dataset.samples, found, strict=True)
-    ]
-    matches = [image.match for image in images]
-    faulty = sorted((image for image in images if image.mistakes), key=lambda image: -image.mistakes)
+    now = datetime.now()
     page = _template().render(
         title=title,
+        date=f"{now.day} {now:%B %Y, %H:%M}",
         facts=facts,
-        scored_on=scored_on,
-        threshold=threshold,
+        card=card,
+        estimate=card.estimate,
         metrics=metrics,
-        coco_cap=COCO_CAP,
-        colours=_COLOURS,
+        taught=taught,
         sections=sections,
-        training_charts=training_charts(history),
-        precision_recall=precision_recall_chart(metrics) if metrics.curves else None,
-        unscored=[name for name in dataset.classes if name not in metrics.per_class_counts],
-        confusion=confusion_matrix(matches, dataset.classes),
-        misses=_histogram([len(match.misses) for match in matches]),
-        false_alarms=_histogram([len(match.false_alarms) for match in matches]),
-        empty=[image for image in images if not len(image.sample.boxes)],
-        faulty=faulty,
-        worst=[(image, _draw_mistakes(image, dataset)) for image in faulty[:_MOST_PICTURES]],
-        problems=_by_kind(dataset.problems),
-        most_rows=_MOST_ROWS,
+        training_charts=charts.training_charts(history),
+        problems=_by_kind(problems),
+        **_evidence(card, unseen, metrics) if unseen and metrics else {},
     )
     write_atomic(Path(path), page.encode(errors="replace"))  # a file name need not be valid Unicode
+
+
+def _evidence(card: Card, unseen: Unseen, metrics: Metrics) -> dict[str, Any]:
+    """What the template shows of the photos that were tested."""
+    classes, levels, truths = metrics.classes, card.input.levels, unseen.truths
+    images = list(map(_Judged, _short_names(unseen.samples), unseen.samples, metrics.matches))
+    faulty = sorted((image for image in images if image.mistakes), key=lambda image: -image.mistakes)
+    by_path = {image.sample.path: image for image in images}
+    doubted = [(by_path[each.image], each) for each in _likeliest_suspects(card, unseen, metrics)]
+    ranks = card.estimate and card.task != "classification"
+    return {
+        "confusion": metrics.confusion.at_most(_MOST_CLASSES),
+        "empty": [image for image in images if not len(image.sample.boxes)],
+        "faulty": faulty,
+        "worst": [
+            (
+                image,
+                pictures.picture_of_mistakes(image.sample, image.match, classes, levels),
+                pictures.mistakes_in_words(image.match, classes),
+            )
+            for image in faulty[:_MOST_PICTURES]
+        ],
+        "suspects": [
+            (image, pictures.picture_of_suspect(image.sample, suspect, classes, levels), suspect)
+            for image, suspect in doubted
+        ],
+        "score_charts": [
+            charts.confidence_chart(truths, comparable(truths, unseen.found, card.task), card.threshold),
+            charts.precision_recall_chart(metrics),
+        ]
+        if ranks
+        else [],
+    }
+
+
+def _likeliest_suspects(card: Card, unseen: Unseen, metrics: Metrics) -> list[Suspect]:
+    """A label is not doubted for a class that only the model has, nor for one that only the data has."""
+    if card.task == "landmarks" or not card.estimate:
+        return []
+    named = [-1 if name in metrics.unnamed else label for label, name in enumerate(metrics.classes)]
+    sure = [boxes[boxes.scores >= _LEAST_SUSPECTED].relabelled(named) for boxes in unseen.found]
+    untested = unseen.untested.union(range(len(card.classes), len(metrics.classes)))
+    return suspects(replace(unseen, found=sure, untested=untested), metrics.classes)[:_MOST_PICTURES]
 
 
 def _template() -> jinja2.Template:
@@ -108,9 +137,14 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "data_url": _data_url,
-        "sparkline": sparkline,
-        "percent": lambda share: f"{100 * share:.1f}",
+        "percent": lambda share: f"{100 * share:.0f}",
         "counted": lambda count, noun, plural="s": f"{count:,} {noun}{'' if count == 1 else plural}",
+    }
+    environment.globals |= {
+        "coco_cap": COCO_CAP,
+        "frame": pictures.FRAME,
+        "least_photos": LEAST_PHOTOS,
+        "most_rows": _MOST_ROWS,
     }
     return environment.get_template("report.html")
 
@@ -129,36 +163,8 @@ def _short_names(samples: Sequence[Sample]) -> list[str]:
     return ["/".join(sample.path.parts[shared:]) for sample in samples]
 
 
-def _histogram(counts: Sequence[int]) -> dict[str, int]:
-    bins = ["0", "1", "2", "3–4", "5–9", "10+"]
-    return dict(zip(bins, np.histogram(counts, [0, 1, 2, 3, 5, 10, np.inf])[0].tolist(), strict=True))
-
-
 def _by_kind(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
     kinds = defaultdict(list)
     for problem in problems:
         kinds[problem.kind].append(problem)
     return kinds
-
-
-def _draw_mistakes(image: _Judged, dataset: Dataset) -> Image.Image | None:
-    """None if the file has gone since it was scored, which must not cost the whole report."""
-    sample, match = image.sample, image.match
-    try:
-        pixels = read_image(sample.path, at_least=(_PICTURE_SIDE, _PICTURE_SIDE), levels=dataset.levels)
-    except DataError:
-        return None
-    zoom = _PICTURE_SIDE / max(pixels.size)  # a small image grows, so that its labels fit
-    pixels = pixels.resize((math.ceil(zoom * pixels.width), math.ceil(zoom * pixels.height)), reducing_gap=2)
-    # Mistakes are told in words as well as by colour. Hits go untagged, or they would hide them.
-    outcomes = {"hit": match.hits, "miss": match.misses, "false": match.false_alarms}
-    wording = {"hit": "", "miss": "missed {name}", "false": "false {name} {score:.2f}"}
-    tags = [
-        wording[outcome].format(name=dataset.classes[label], score=score)
-        for outcome, boxes in outcomes.items()
-        for label, score in zip(boxes.labels, boxes.scores, strict=True)
-    ]
-    colours = [_COLOURS[outcome] for outcome, boxes in outcomes.items() for _ in range(len(boxes))]
-    every = Boxes.of(Boxes.join(list(outcomes.values())).xyxy, np.arange(len(tags)))
-    resize = Affine(pixels.width / sample.width, pixels.height / sample.height)
-    return draw_boxes(pixels, every.moved(resize), tags, scores=False, colours=colours)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from growdet.data.dataset import Dataset
 from growdet.evaluation.advice import Effort, advise
 from growdet.evaluation.estimate import Unseen
-from growdet.evaluation.matching import comparable
-from growdet.evaluation.metrics import Metrics, evaluate
+from growdet.evaluation.metrics import Metrics
 from growdet.evaluation.report import Section, write_report
 from growdet.models.card import Card
 from growdet.models.detector import Detector
@@ -56,11 +55,10 @@ def write_run_report(
         run.folder / REPORT_FILE,
         title=run.folder.resolve().name,
         facts=facts,
+        card=card,
+        unseen=unseen,
+        metrics=metrics,
+        problems=training.problems,
         history=run.history,
-        dataset=replace(training, samples=list(unseen.samples) if unseen else []),
-        found=comparable(unseen.truths, unseen.found, card.task) if unseen else [],
-        metrics=metrics or evaluate([], [], training.classes, card.threshold),
-        threshold=card.threshold,
-        scored_on=card.estimate.basis if card.estimate else "no photos, as there are too few to tell",
         sections=sections,
     )
