@@ -62,6 +62,33 @@ def test_a_belt_with_a_post_before_it_is_counted_exactly(seed, speed):
     }
 
 
+def test_an_object_on_both_sides_of_a_thin_post_is_one():
+    tracker, line, split = Tracker(), Line((320, 0, 320, 300)), 0
+    for number, left in enumerate(range(100, 400, 15)):
+        pieces = [(left, min(left + 120, 310)), (max(left, 330), left + 120)]
+        boxes = Boxes.of([(x1, 50, x2, 90) for x1, x2 in pieces if x2 - x1 > 10])
+        result = tracker.update(frame(boxes, frame=number), line=line, zone=Zone((0, 0, WIDTH, 300)))
+        split += len(result) == 2
+        assert set(result.tracks) == {1} and result.counts.inside["nut"] == 1
+    assert split and (result.counts.distinct["nut"], result.counts.forward["nut"]) == (1, 1)
+
+
+def test_a_poor_first_box_does_not_throw_a_track_off_the_flow():
+    tracker = Tracker()
+    for number in range(12):
+        boxes = [(40 * number, 200, 40 * number + 60, 260)]
+        if (left := 40 * (number - 4)) >= 0:
+            boxes.append((left, 200, left + 60, 260) if left else (0, 220, 60, 380))
+        result = tracker.update(frame(Boxes.of(boxes), frame=number))
+    assert result.tracks == [1, 2]
+
+
+def test_what_shows_in_one_frame_alone_is_taken_off_the_count():
+    tracker, nut, false = Tracker(), (0, 0, 20, 20), (300, 200, 390, 290)
+    results = [tracker.update(frame(Boxes.of(boxes))) for boxes in ([nut], [nut, false], [nut], [])]
+    assert [each.counts.distinct["nut"] for each in results] == [1, 2, 1, 1]
+
+
 def crossings(line, *centres):
     frames = [frame(Boxes.of([x - 10, y - 10, x + 10, y + 10]), tracks=[1]) for x, y in centres]
     counting = Counting()

@@ -53,6 +53,11 @@ def test_doubtful_boxes_keep_a_track_but_are_not_reported_and_start_none():
     assert ids([(0, 0)], *turning, [(240, 12), (500, 500)]) == [[1], *[[]] * 41, [1, 2]]
 
 
+def test_what_was_seen_once_does_not_wait_to_claim_another_object():
+    assert ids([(0, 0)], [], [], [(0, 0)])[-1] == [1]
+    assert ids([(0, 0)], [], [], [], [(0, 0)])[-1] == [2]
+
+
 def test_a_wavering_class_keeps_its_id():
     assert ids([(0, 0, 0.9, 0)], [(2, 0, 0.9, 1)], [(4, 0, 0.9, 0)]) == [[1]] * 3
 

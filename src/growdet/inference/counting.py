@@ -11,7 +11,6 @@ from PIL import Image
 from growdet.data.drawing import draw_note, draw_region
 from growdet.errors import GrowdetError
 from growdet.structures import Floats
-from growdet.structures.results import UNKNOWN
 
 if TYPE_CHECKING:
     from growdet.inference.prediction import Prediction
@@ -111,6 +110,7 @@ class Counts:
 class _Object:
     name: str  # the class with the most votes
     centre: Floats
+    sightings: int = 0
     seen: int = 0  # number of the prediction that last showed it
     votes: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     side: bool | None = None  # where it was last clear of the line; True is forward
@@ -136,23 +136,30 @@ class Counting:
                 each.side = None
         self.line = line
         self._number += 1
-        names = []
-        for found, size in zip(prediction, prediction.boxes.sizes, strict=True):
-            names.append(found.name)
-            if found.track is not None:
-                names[-1] = self._follow(
-                    found.track, found.name or UNKNOWN, found.score, np.array(found.point), size.min()
-                )
+        boxes = prediction.boxes
+        names, centres = np.array(prediction.classes, object)[boxes.labels], boxes.centres
+        new: Counter[str] = (
+            Counter()
+        )  # counted only if seen again, since one frame may hold a false detection
+        if prediction.tracks is not None:  # the pieces of an object share its id, and the surest comes first
+            ids, surest = np.unique(np.array(prediction.tracks, int), return_index=True)
+            names, centres, scores = names[surest], centres[surest], boxes.scores[surest]
+            for row, track in enumerate(ids.tolist()):
+                pieces = boxes.xyxy[np.equal(prediction.tracks, track)]
+                low, high = pieces[:, :2].min(0), pieces[:, 2:].max(0)
+                centres[row] = centre = (low + high) / 2
+                names[row] = self._follow(track, names[row], scores[row], centre, min(high - low))
+                new[names[row]] += self._objects[track].sightings == 1
         if self._number % FORGOTTEN_AFTER == 0:
             oldest = self._number - FORGOTTEN_AFTER
             self._objects = {track: each for track, each in self._objects.items() if each.seen > oldest}
-        inside = Counter(np.array(names, object)[zone.holds(prediction.boxes.centres)] if zone else ())
+        inside = Counter(names[zone.holds(centres)] if zone else ())
 
         def by_class(counts: Counter[str], asked: object) -> dict[str, int] | None:
             return {name: counts[name] for name in prediction.classes} if asked else None
 
         counts = Counts(
-            by_class(self._totals["distinct"], prediction.tracks is not None),
+            by_class(self._totals["distinct"] + new, prediction.tracks is not None),
             by_class(self._totals["forward"], self.line),
             by_class(self._totals["backward"], self.line),
             by_class(inside, zone),
@@ -165,6 +172,8 @@ class Counting:
         """Returns the object's class."""
         if (followed := self._objects.get(track)) is None:
             followed = self._objects[track] = _Object(name, centre)
+        followed.sightings += 1
+        if followed.sightings == 2:
             self._add(followed, "distinct")
         followed.votes[name] += score
         if followed.votes[name] > followed.votes[followed.name]:

@@ -6,7 +6,7 @@ that pass behind a post. ByteTrack with buffered IoU follows the first from its 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from growdet.structures import Boxes, Floats, box_cover, box_iou
 
 WEAK = 0.4  # share of the threshold down to which a box keeps a track alive, though it is not reported
 PATIENCE = 30  # predictions for which a lost track is remembered
+PATIENCE_WITH_NEW = 2  # the same, for one that was seen once and may be false
 LEAST_OVERLAP = 0.2
 OTHER_CLASS = 0.6  # factor on an overlap, since a detector may waver between two names for one object
 MARGIN = 0.6  # share of their sides by which boxes grow, so that a small, quick object overlaps where it was
+MOSTLY = 0.8  # share of its side that an unhidden object shows
+PIECE = 0.7  # share of a box that lies within its object
+SHRINKING = 0.99  # an object that shrinks quicker than this, from one sighting to the next, is being hidden
 FIRST_STEP = 4  # times its size that a new object may move among others; alone, it may move any distance
 GUESSED_STEP = 1.5  # the same, from where it would be if it moved as the object before it did
 
@@ -26,35 +30,45 @@ GUESSED_STEP = 1.5  # the same, from where it would be if it moved as the object
 @dataclass
 class _Track:
     number: int
-    box: Floats
+    box: Floats  # what showed of it
+    whole: Floats  # with what was hidden
     label: int
     frame: int  # where it was last seen
     velocity: Floats  # pixels a frame
-    whole: Floats = field(default_factory=lambda: np.zeros(2))  # its sides before it was partly hidden
+    flow: Floats  # the velocity of the object before it, or 0
     speed: float = 0.0  # pixels a frame, of its last step alone
     sightings: int = 1
     missed: int = 0
+
+    @property
+    def is_lost(self) -> bool:
+        return self.missed > (PATIENCE if self.sightings > 1 else PATIENCE_WITH_NEW)
 
     def expected(self, frame: int) -> Floats:
         return self.box + np.tile(self.velocity, 2) * (frame - self.frame)
 
     def expected_whole(self, frame: int) -> Floats:
-        """What goes behind something loses its front first, and that is the first part to come out."""
-        box = self.expected(frame)
-        hidden = (self.whole - (box[2:] - box[:2])).clip(0)
-        return box + np.concatenate([-hidden * (self.velocity < 0), hidden * (self.velocity > 0)])
+        return self.whole + np.tile(self.velocity, 2) * (frame - self.frame)
 
     def see(self, box: Floats, label: int, frame: int) -> None:
-        edges = (box - self.box).reshape(2, 2) / (frame - self.frame)  # the steps of its low and high corners
-        # An edge that stands still while the other moves is that of the picture, or of something in front.
-        quicker = edges[np.abs(edges).argmax(0), [0, 1]]
-        step = np.where(np.abs(edges[0] - edges[1]) > np.abs(quicker) / 2, quicker, edges.mean(0))
-        if self.missed > 1 and self.sightings > 2:  # other parts of it may show than before
-            step = edges[np.abs(edges - self.velocity).argmin(0), [0, 1]]
+        """An edge that does not move with the object is that of the picture, or of something in front."""
+        corners, axes = box.reshape(2, 2), [0, 1]
+        steps = np.reshape([box - self.box, box - self.whole], (4, 2)) / (frame - self.frame)
+        shown, sides = corners[1] - corners[0], self.whole[2:] - self.whole[:2]
+        quicker = steps[np.abs(steps[:2]).argmax(0), axes]
+        together = np.abs(steps[0] - steps[1]) <= np.abs(quicker) / 2
+        if self.sightings > 2:
+            steadiest = steps[np.abs(steps - self.velocity).argmin(0), axes]
+            step = np.where(together & (shown > MOSTLY * sides), steps[:2].mean(0), steadiest)
+        else:
+            step = np.where(together, steps[:2].mean(0), self.flow if self.flow.any() else quicker)
+        sides = np.maximum(shown, SHRINKING * sides)
+        surprise = np.abs(box - self.expected_whole(frame))
+        low = np.where(surprise[:2] <= surprise[2:], corners[0], corners[1] - sides)
         self.velocity = self.velocity + (step - self.velocity) / min(self.sightings, 4)
         self.speed = float(np.hypot(*step))
-        self.whole = np.maximum(0.99 * self.whole, self.box[2:] - self.box[:2])
-        self.box, self.label, self.frame, self.missed = box, label, frame, 0
+        self.box, self.whole = box, np.concatenate([low, low + sides])
+        self.label, self.frame, self.missed = label, frame, 0
         self.sightings += 1
 
 
@@ -72,7 +86,9 @@ def _enough(overlap: Floats, tracks: Sequence[_Track], boxes: Boxes) -> Floats:
 
 
 def _overlap(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
-    return _enough(box_iou(np.array([track.expected(frame) for track in tracks]), boxes.xyxy), tracks, boxes)
+    shown = box_iou(np.array([track.expected(frame) for track in tracks]), boxes.xyxy)
+    whole = box_iou(np.array([track.expected_whole(frame) for track in tracks]), boxes.xyxy)
+    return _enough(np.maximum(shown, whole), tracks, boxes)
 
 
 def _emerging(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
@@ -95,7 +111,9 @@ def _nearness(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
     distance = np.linalg.norm(expected.centres[:, None] - boxes.centres, axis=2)
     sides = expected.sizes.max(1, keepdims=True)
     missed, new = np.array([[track.missed, track.sightings == 1] for track in tracks]).T[..., None]
-    possible = (sides < 2 * boxes.sizes.max(1)) & (boxes.sizes.max(1) < 2 * sides) & (missed <= 1 + 2 * new)
+    possible = (
+        (sides < 2 * boxes.sizes.max(1)) & (boxes.sizes.max(1) < 2 * sides) & ((missed == 1) | (new == 1))
+    )
     distance = distance / np.where(_alike(tracks, boxes), 1, OTHER_CLASS**2)
     just_seen = possible & _alike(tracks, boxes) & (missed == 1)
     alone = just_seen & (just_seen.sum(1, keepdims=True) == 1) & (just_seen.sum(0) == 1)
@@ -105,6 +123,12 @@ def _nearness(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
     first_step = np.where(guessed, GUESSED_STEP * sides, np.where(alone, np.inf, FIRST_STEP * sides))
     reach = np.where(new, first_step, turn)
     return (possible & (distance < reach)) / (1 + distance)
+
+
+def _other_pieces(track: _Track, found: int, boxes: Boxes, frame: int) -> np.ndarray:
+    """Which boxes lie where the rest of an object should be, as when it shows on both sides of a post."""
+    inside = box_cover(boxes.xyxy, track.expected_whole(frame)[None])[:, 0] > PIECE
+    return inside & (box_cover(boxes.xyxy, boxes.xyxy[[found]])[:, 0] < LEAST_OVERLAP)
 
 
 class Tracker:
@@ -149,11 +173,17 @@ class Tracker:
         )
         for chosen, affinity in rounds:
             self._match(boxes, np.flatnonzero(chosen & (ids == 0)), affinity, ids)
-        self._tracks = [track for track in self._tracks if track.missed <= PATIENCE]
+        for track in self._tracks:
+            if len(own := np.flatnonzero(ids == track.number)):
+                ids[_other_pieces(track, own[0], boxes, self._frame) & (ids == 0)] = track.number
+                pieces = boxes.xyxy[ids == track.number]
+                box = np.concatenate([pieces[:, :2].min(0), pieces[:, 2:].max(0)])
+                track.see(box, boxes.labels[own[0]], self._frame)
+        self._tracks = [track for track in self._tracks if not track.is_lost]
         for index in np.flatnonzero(sure & (ids == 0)):
             ids[index] = self._last_id = self._last_id + 1
-            box, label = boxes.xyxy[index], boxes.labels[index]
-            self._tracks.append(_Track(self._last_id, box, label, self._frame, self._flow_at(box)))
+            box, flow = boxes.xyxy[index], self._flow_at(boxes.xyxy[index])
+            self._tracks.append(_Track(self._last_id, box, box, boxes.labels[index], self._frame, flow, flow))
         capped = prediction.capped and bool(sure.all())
         return replace(prediction, boxes=boxes[sure], tracks=ids[sure].tolist(), capped=capped)
 
@@ -178,5 +208,4 @@ class Tracker:
         for row, column in sorted(np.argwhere(scores).tolist(), key=lambda at: -scores[*at]):
             track, index = tracks[row], free[column]
             if track.missed and not ids[index]:
-                track.see(boxes.xyxy[index], boxes.labels[index], self._frame)
-                ids[index] = track.number
+                ids[index], track.missed = track.number, 0
