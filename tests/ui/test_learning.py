@@ -29,6 +29,8 @@ def test_a_done_photo_starts_a_round_and_the_panel_shows_the_estimate(serve, tab
     expect(page.locator("#learning-state")).to_have_text("Learning…")
     expect(page.locator("#growth")).to_contain_text("at 4 photos")
     expect(page.locator("#ap50-range")).to_have_text(re.compile(r"likely \d+ to \d+"))
+    assert workspace.advice.weakest.name in ("gear", "spanner")
+    expect(page.locator("#advice")).to_have_text(" ".join(workspace.advice.lines))
     assert "3.jpg" in workspace.history.challenger("base").photos
 
     page.get_by_label("Learn after each done photo").uncheck()

@@ -4,16 +4,20 @@ import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from growdet.api.workspace import Record, Workspace
 from growdet.data.drawing import class_colour
 from growdet.data.images import Levels
 from growdet.errors import DataError
+from growdet.models.estimate import Estimate
 from growdet.models.locating import MODEL_FILE
 from growdet.workspace.effects import Effect
 from growdet.workspace.photos import name_of
 from growdet.workspace.training import minutes_for_pool
+
+if TYPE_CHECKING:
+    from growdet.evaluation.advice import Advice
 
 Json = dict[str, Any]
 EXAMPLES = 5  # shown for each class
@@ -129,6 +133,20 @@ def _models(workspace: Workspace) -> list[Json]:
     return [*reversed(trained), {"run": "", "name": name}]
 
 
+def _advice(estimate: Estimate, advice: Advice | None) -> list[str]:
+    """The weakest class, and what to do. Just after a training, only its report has seen the mistakes."""
+    if not advice:
+        name = min(estimate.per_class, key=estimate.per_class.__getitem__, default=None)
+        action = "Label more photos of it. The report, under Download, shows its mistakes."
+        return [f"The weakest class is '{name}'.", action] if name else []
+    if advice.remedy == "pixels":
+        return [
+            advice.finding,
+            f"{_for_page(advice.action)}: download the labels, and train at a larger size.",
+        ]
+    return advice.lines
+
+
 def _learning(workspace: Workspace) -> Json:
     job, estimate = workspace.learning, workspace.estimate
     return {
@@ -136,8 +154,8 @@ def _learning(workspace: Workspace) -> Json:
         "running": bool(job and job.state == "running"),
         "trains": bool(job and job.seconds),
         "fault": _for_page(job.outcome) if job and job.state == "failed" else "",
-        "estimate": estimate and estimate.model_dump() | {"basis": estimate.basis},
-        "weakest": workspace.weakest,
+        "estimate": estimate and estimate.model_dump(),
+        "advice": estimate and _advice(estimate, workspace.advice),
         "growth": workspace.growth,
     }
 

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -27,6 +27,7 @@ from growdet.workspace.marks import Finding, teaching
 from growdet.workspace.origin import Origin
 
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
+AHEAD = 3  # watched photos that a new model reads again while the next one trains
 FOLDS = 8  # of photos that are tested, each of which costs a fit
 
 
@@ -63,9 +64,7 @@ class Assistant:
         self._found: dict[str, Boxes] = {}
 
         self.seen: dict[str, str | None] = {}  # the stamp of each photo that was read; None if it cannot be
-        self._older: dict[
-            str, proposals.ProposalExtractor
-        ] = {}  # of photos that only an earlier model has read
+        self._older: dict[str, proposals.ProposalExtractor] = {}  # stand-ins, until a photo is read again
         self._contents: dict[str, str] = {}  # the hash of each photo that was studied
         self._queue = deque(dict.fromkeys(chain(labels.touched(), self.photos.paths)))
         self._wanted: Sequence[str] = ()
@@ -117,12 +116,18 @@ class Assistant:
             if wanted and wanted[0] != self._prepared:
                 self._prepared = wanted[0]
                 self._guarded(wanted[0], lambda sample, _: self._learner.prepare(sample))
-            elif name := next((name for name in wanted if name not in self.seen), None):
+            elif name := next(self._unread(wanted), None):
                 self.visit(name)
             elif self._queue and not self._resting:
                 self.visit(self._queue.popleft())
             else:
                 self._wake.wait()
+
+    def _unread(self, wanted: Sequence[str]) -> Iterator[str]:
+        """To read a whole screen of photos again for each new model would take all of a round."""
+        for place, name in enumerate(wanted):
+            if name not in self.seen and not (self._resting and place >= AHEAD and name in self._older):
+                yield name
 
     def _guarded[T](self, name: str, act: Callable[[Sample, str], T]) -> T | None:
         """None if the photo cannot be read; `photos` then knows why."""
@@ -236,9 +241,8 @@ class Assistant:
     def findings(self, names: Sequence[str]) -> dict[str, Finding]:
         """What the model finds in each photo when the marks of that photo, and of its copies, are left out."""
         for name in names:
-            if (
-                name not in self.seen
-            ):  # the features are kept, since the next model is tested or trained on them
+            if name not in self.seen:
+                # The features are kept, since the next model is tested or trained on them.
                 self._guarded(name, lambda sample, _: self._learner.prepare(sample))
                 self.visit(name)
         result = {}

@@ -21,6 +21,7 @@ from growdet.workspace.origin import Origin
 from growdet.workspace.training import RoundSet, TrainingSet
 
 if TYPE_CHECKING:
+    from growdet.evaluation.advice import Advice
     from growdet.workspace.assistant import Assistant
     from growdet.workspace.online import OnlineTrainer
     from growdet.workspace.suspects import Fix
@@ -34,10 +35,11 @@ class LearningFolder(LabelledFolder, ABC):
     training: Job | None = None  # the latest `train` or `audit`
     learning: Job | None = None  # the latest `learn`
     estimate: Estimate | None = None  # of the model in use, as of the latest job
+    advice: Advice | None = None  # from its mistakes in the photos that tested it here
     _challenger: Assistant | None = None
     _trainer: OnlineTrainer | None = None
     _learnt: tuple[int, frozenset[str]] | None = None  # the revision and the done photos at the last `learn`
-    _tested: object = None  # the classes and the model at that time
+    _tested: object = None  # `_test_basis` at that time
     _closing = False
 
     @abstractmethod
@@ -78,10 +80,6 @@ class LearningFolder(LabelledFolder, ABC):
         return self.store.fact("growth") or []
 
     @property
-    def weakest(self) -> dict[str, str] | None:
-        return None
-
-    @property
     def report(self) -> Path | None:
         """Of the latest training."""
         trained = [each for each in self.history.models if not each.by_itself]
@@ -99,10 +97,11 @@ class LearningFolder(LabelledFolder, ABC):
             self._make_way()
             origin = self.history.find(run) if run else Origin(self.origin.start, self.origin.start)
             self._promote(self._assistant_for(origin))
+            self.estimate = self.advice = None
 
     def _promote(self, assistant: Assistant) -> None:
         self.history.use(assistant.origin)
-        self._challenger, self.estimate = None, None
+        self._challenger = None
         self._take(assistant)
 
     def learn_if_due(self) -> None:
@@ -115,11 +114,15 @@ class LearningFolder(LabelledFolder, ABC):
             revision, done = self._learnt or (self._opened_at, frozenset())
             changed = {name: self.labels.stored(name) for name in self.labels.touched(after=revision)}
             changed = {name: record for name, record in changed.items() if record.done or name in done}
-            if changed or self._tested != (self.labels.classes(), self.origin):
+            if changed or self._tested != self._test_basis():
                 teaches = any(record.done and record.role == "train" for record in changed.values())
                 self._start_round(ROUND_SECONDS if teaches and self.learns_by_itself else 0.0)
         finally:
             self._changing_model.release()
+
+    def _test_basis(self) -> object:
+        """What an estimate rests on, beside the done photos. Label files are enrolled as their photos are read."""
+        return self.labels.classes(), self.origin, self.assistant.ready >= len(self.photos.paths)
 
     def learn(self, seconds: float = ROUND_SECONDS) -> Job:
         """One round, in the background: test the models on the photos that are newly done, and then train."""
@@ -132,16 +135,14 @@ class LearningFolder(LabelledFolder, ABC):
             with self._resting():
                 self._try_challenger()
                 if seconds and (round_set := RoundSet.of(self.labels, self._inherited())):
+                    self._measure()
                     self._train_round(round_set, job)
                     self._try_challenger()
                 self._measure()
             return ""
 
         revision, done = self.labels.revision, [*self.labels.done("train"), *self.labels.done("val")]
-        self._learnt, self._tested = (
-            (revision, frozenset(done)),
-            (self.labels.classes(), self.assistant.origin),
-        )
+        self._learnt, self._tested = (revision, frozenset(done)), self._test_basis()
         self.learning = Job(work, seconds, "learning")
         return self.learning
 
@@ -189,9 +190,9 @@ class LearningFolder(LabelledFolder, ABC):
         return verdict
 
     def _measure(self) -> None:
-        self.estimate = estimate = self._trials.estimate(self.assistant)
-        self._tested = self.labels.classes(), self.origin
-        if estimate:
+        self._tested = self._test_basis()
+        self.estimate, self.advice = self._trials.accuracy(self.assistant)
+        if estimate := self.estimate:
             done = len(self.labels.done("train"))
             point = {"photos": done} | estimate.model_dump(include={"ap", "ap_range", "ap50", "ap50_range"})
             self.store.put_facts(growth=[*(each for each in self.growth if each["photos"] < done), point])
@@ -261,7 +262,7 @@ class LearningFolder(LabelledFolder, ABC):
 
         if verdict := self._try_challenger():
             return verdict
-        new, old = trained.start.card.estimate, self._trials.estimate(self.assistant)
+        new, old = trained.start.card.estimate, self._trials.accuracy(self.assistant)[0]
         verdict = Verdict(new.ap50, old.ap50, None) if new and old else None
         if verdict and verdict.won:
             self._promote(trained)

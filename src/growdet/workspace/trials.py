@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from growdet.evaluation.calibration import calibrated
-from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen, assess, estimate
+from growdet.evaluation.advice import Advice, advise
+from growdet.evaluation.calibration import calibrated, fit_calibration
+from growdet.evaluation.estimate import LEAST_PHOTOS, USUAL_THRESHOLD, Unseen, assess, estimate
 from growdet.models.card import Card
 from growdet.models.estimate import Estimate, Source
 from growdet.structures import Boxes, Kind, Target, box_iou
@@ -91,26 +92,31 @@ class Trials:
         return Unseen(samples, found, source)
 
     def calibrated(self, card: Card, origin: Origin) -> Card:
-        """`card` of a new model, with the calibration and threshold that its forebears' tests call for."""
+        """`card` of a new model, with the calibration that its forebears' tests call for.
+
+        The best threshold for so few photos would jump from round to round, and the slider with it.
+        """
         unseen = self.unseen(self._recent(origin))
         names = [origin.classes.get(label, f"\n{label}") for label in range(len(self.names()))]
-        return assess(card, unseen, names)[0].but(estimate=None) if unseen.suffices else card
-
-    def estimate(self, assistant: Assistant) -> Estimate | None:
-        """Under the classes' present names."""
-        validated, names, card = self._validated(assistant), self.names(), assistant.card()
-        unseen = self.unseen(
-            validated or self._recent(assistant.origin), "validation" if validated else "held-out"
-        )
-        if card.estimate and assistant.origin.run and card.estimate.images >= len(unseen.samples):
-            return card.estimate
         if not unseen.suffices:
-            return None
-        if card.calibration:
-            unseen = replace(
-                unseen, found=[calibrated(each, card.calibration, names) for each in unseen.found]
-            )
-        return estimate(unseen, unseen.metrics(names, card.threshold, "boxes"), names, "boxes")
+            return card
+        calibration = fit_calibration(unseen.truths, unseen.found, names)
+        return card.but(calibration=calibration, threshold=USUAL_THRESHOLD)
+
+    def accuracy(self, assistant: Assistant) -> tuple[Estimate | None, Advice | None]:
+        """Under the classes' present names. A training's own estimate stands until as many photos test it here."""
+        validated, names, card = self._validated(assistant), self.names(), assistant.card()
+        findings = validated or self._recent(assistant.origin)
+        unseen = self.unseen(findings, "validation" if validated else "held-out")
+        own = card.estimate if assistant.origin.run else None
+        if not unseen.suffices:
+            return own, None
+        if calibration := card.calibration:
+            unseen = replace(unseen, found=[calibrated(each, calibration, names) for each in unseen.found])
+        metrics = unseen.metrics(names, card.threshold, "boxes")
+        if not own or own.images < len(unseen.samples):
+            own = estimate(unseen, metrics, names, "boxes")
+        return own, advise(unseen, metrics, names, card.input)
 
     def compare(self, challenger: Assistant, champion: Assistant) -> Verdict | None:
         """On photos that neither has been taught. None while there are too few."""

@@ -23,7 +23,7 @@ function chart(growth) {
   ];
 }
 
-function paintEstimate({ estimate, growth, weakest }) {
+function paintEstimate({ estimate, growth, advice: [finding, action] }) {
   const { ap, ap_range: apRange, ap50, ap50_range: ap50Range, precision, recall, images, source } = estimate;
   const tested = counted(images, source === "validation" ? "validation photo" : "unseen photo");
   setText($("#ap50"), String(points(ap50)));
@@ -31,7 +31,8 @@ function paintEstimate({ estimate, growth, weakest }) {
   setText($("#estimate-facts"),
     `In ${tested} it found ${points(recall)}% of the objects, and ${points(precision)}% of its boxes were right. AP ${points(ap)} (${range(apRange)}).`);
   fill($("#growth"), growth, () => (growth.length > 1 ? chart(growth) : []));
-  fill($("#weakest"), weakest, () => (weakest ? [element("b", {}, `Weakest: ${weakest.name}. `), weakest.advice] : []));
+  setText($("#advice b"), finding ?? "");
+  setText($("#advice span"), action ?? "");
 }
 
 onRedraw(() => {

@@ -38,7 +38,8 @@ export async function refresh() {
   asking = true;
   clearTimeout(timer);
   try {
-    const photos = [...new Set([state.current, ...state.visible])].filter(Boolean).slice(0, 300);
+    const ahead = state.visible.slice(state.visible.indexOf(state.current) + 1); // these are read first
+    const photos = [...new Set([state.current, ...ahead, ...state.visible])].filter(Boolean).slice(0, 300);
     const savesBefore = saves;
     const { cards, done, classes, ...server } = await call("state", { photos, since: state.server.revision });
     for (const [photo, value] of Object.entries(done)) {
