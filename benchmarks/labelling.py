@@ -4,6 +4,9 @@
 
 aquarium, road_signs: a user is replayed with the true labels. Each image's boxes are enrolled into `base`, as
 the page does it, with no training. A seed draws the pool from the training split; the validation split scores.
+learning: a user labels 50 photos of each of five suite sets while the model learns by itself, for 10 seconds
+after each. The suggestions are scored on `val` after the few list, which comes first. Edits are counted on all.
+reference: a 1.5-minute `train` on each few list.
 update, open: timed in headless Chromium, against `growdet ui` in a process of its own.
 """
 
@@ -12,7 +15,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -21,9 +25,10 @@ import numpy as np
 from playwright.sync_api import Page, expect, sync_playwright
 
 import growdet
-from benchmarks.common import Ledger, Row, benchmark_parser, header
+from benchmarks.common import Ledger, Row, benchmark_parser, growdet_command, header, percent
+from benchmarks.replayed_user import session, suite_order
 from benchmarks.scoring import Scorer
-from benchmarks.sets import TASKS, some
+from benchmarks.sets import TASKS, alone, some
 from growdet.api.workspace import Mark
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
@@ -34,13 +39,12 @@ from growdet.methods import survey
 from growdet.methods.selection import most_useful
 from growdet.models.detector import Detector
 from growdet.workspace.learner import Learner, Taught
+from growdet.workspace.learning import ROUND_SECONDS
 
-MOST_IMAGES, POOL = (
-    700,
-    350,
-)  # of a training split: those that are read, and those that a seed draws from them
+MOST_IMAGES, POOL = 700, 350  # of a training split: those that are read, and those that a seed draws
 SEEDS, RANDOM_ORDERS = 3, 5  # orders for each seed
 STAGES = 10, 20, 40
+SUITE, LABELLED, REFERENCE_MINUTES = ["bolts", "cells", "cube", "fabric", "holds"], 50, 1.5
 READY, LARGE, BOXES = 500, 10_000, 30
 PARTS, SCENE = ["nut", "key", "gear", "spanner"], (640, 480)
 
@@ -128,6 +132,27 @@ def replay(name: str, data: Path, ledger: Ledger, first_seed: int) -> None:
         print(f"{name} {key}: {np.mean(values):.1f} ({min(values):.1f} to {max(values):.1f})")
 
 
+def learning(name: str, arguments: Namespace, place: Path) -> Row:
+    folder = arguments.data / "suite" / name
+    order, listed = suite_order(folder, arguments.seed, LABELLED)
+    scored = read_dataset(folder / "val/annotations.json").with_classes(order.classes)
+    return session(order, listed, scored, place / "photos", ROUND_SECONDS * arguments.time, arguments.every)
+
+
+def reference(name: str, arguments: Namespace, place: Path) -> Row:
+    folder, minutes = arguments.data / "suite" / name, REFERENCE_MINUTES * arguments.time
+    few = alone(read_dataset(folder / "train/few.json"), place / "few")
+    growdet_command("train", few, "--minutes", minutes, "--out", place / "run", log=place / "log.txt")
+    return percent(growdet.evaluate(place / "run", folder / "val/annotations.json"))
+
+
+def on_suite(compute: Callable[[str, Namespace, Path], Row], arguments: Namespace, ledger: Ledger) -> None:
+    titles = {name: f"{compute.__name__} {name}" for name in SUITE}
+    rows = [ledger.row(t, partial(compute, name, arguments, ledger.place(t))) for name, t in titles.items()]
+    shared = [key for key in rows[0] if all(key in row for row in rows)]
+    print("mean: " + ", ".join(f"{key} {np.mean([row[key] for row in rows]):.4g}" for key in shared))
+
+
 def scene(index: int) -> tuple:
     return draw_scene(np.random.default_rng([0, index]), PARTS, SCENE)
 
@@ -168,13 +193,17 @@ def serving(folder: Path, page: Page, *flags: str) -> Iterator[None]:
             process.kill()
 
 
-def update(ledger: Ledger) -> Row:
-    """True boxes are drawn one by one, in four classes. Each is timed until the gallery's suggestions change."""
+def update(ledger: Ledger, learns: bool) -> Row:
+    """True boxes are drawn one by one, in four classes. Each is timed until the gallery's suggestions change.
+
+    With `learns`, each photo is then marked done, so that a round of learning is always under way.
+    """
     times = []
     with tab() as page, serving(photos(ledger.place("ready photos"), READY, READY), page):
         expect(page.locator("#reading")).to_be_empty()
         for name in PARTS:
-            page.request.post(f"{page.url.partition('#')[0]}api/classes", data={"name": name})
+            change = {"type": "add", "id": name, "name": name}
+            page.request.post(f"{page.url.partition('#')[0]}api/change", data=change)
         expect(page.locator("#classes li")).to_have_count(len(PARTS))
         page.locator("#confidence").fill("0.05")  # so that every change of a score shows
         for index in range(BOXES):
@@ -187,7 +216,7 @@ def update(ledger: Ledger) -> Row:
                 page.mouse.move(x, y)
                 button()
             times.append(page.evaluate("() => window.update"))
-            page.keyboard.press("ArrowRight")
+            page.keyboard.press("d" if learns else "ArrowRight")
         began = time.monotonic()
         page.keyboard.press("w")
         expect(page.locator(".badge.rank").first).to_be_visible()
@@ -209,14 +238,18 @@ def opening(ledger: Ledger, labelled: bool) -> Row:
 
 
 def main() -> None:
-    arguments = benchmark_parser(
-        __doc__, "labelling", ["aquarium", "road_signs", "update", "open"]
-    ).parse_args()
+    rows = ["aquarium", "road_signs", "learning", "reference", "update", "open"]
+    parser = benchmark_parser(__doc__, "labelling", rows)
+    parser.add_argument("--every", type=int, default=1, help="photos for each round, after the few list")
+    arguments = parser.parse_args()
     header(arguments.seed)
     ledger = Ledger(arguments.out)
     for row in arguments.rows:
-        if row == "update":
-            ledger.row(f"update with {READY} ready", partial(update, ledger))
+        if row in ("learning", "reference"):
+            on_suite(learning if row == "learning" else reference, arguments, ledger)
+        elif row == "update":
+            ledger.row(f"update with {READY} ready", partial(update, ledger, False))
+            ledger.row(f"update with {READY} ready, while it learns", partial(update, ledger, True))
         elif row == "open":
             ledger.row(f"open {LARGE} bare", partial(opening, ledger, False))
             ledger.row(f"open {LARGE} labelled", partial(opening, ledger, True))

@@ -46,8 +46,9 @@ def label(workspace: Workspace, name: str, sample: Sample, classes: Sequence[str
     objects = sample.boxes.objects
     ids = [workspace.labels.add_class(classes[each]) for each in objects.labels]
     workspace.watch([name])
-    workspace.wait([name])
-    truth, found = Boxes.of(objects.xyxy, ids), workspace.suggestions([name])[name]
+    while (found := workspace.suggestions([name]).get(name)) is None:
+        time.sleep(0.05)
+    truth = Boxes.of(objects.xyxy, ids)
     shown = found[found.scores >= workspace.confidence]
     marks = [Mark(f"true {row}", ids[row], tuple(box)) for row, box in enumerate(truth.xyxy.tolist())]
     marks += [
@@ -59,37 +60,42 @@ def label(workspace: Workspace, name: str, sample: Sample, classes: Sequence[str
     return Counter({"boxes": len(truth)} | {f"edits at {t}": edits(truth, shown, t) for t in TOLERANCES})
 
 
-def replay(order: Dataset, scored: Dataset, stages: Sequence[int], folder: Path, seconds: float) -> Row:
-    """After each number of photos in `stages`, the model that makes the suggestions is scored."""
-    samples = order.samples[: max(stages)]
+def session(
+    order: Dataset, listed: int, scored: Dataset, folder: Path, seconds: float, later_every: int = 1
+) -> Row:
+    """A round of learning follows each of the `listed` first photos, and every `later_every`th of the others.
+
+    After the listed ones, the model that makes the suggestions is scored.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     row, work, rounds = {}, Counter(), []
-    shutil.copy(samples[0].path, folder)
+    shutil.copy(order.samples[0].path, folder)
     with Workspace(folder) as workspace:
         workspace.load_model()
-        for count, sample in enumerate(samples, 1):
+        for count, sample in enumerate(order.samples, 1):
             if count > 1:  # no time goes to reading photos between the rounds
                 shutil.copy(sample.path, folder)
                 workspace.scan()
             work.update(label(workspace, sample.path.name, sample, order.classes))
-            began = time.monotonic()
-            (job := workspace.learn(seconds)).wait()
+            learns = count <= listed or (count % later_every == 0 and count < len(order.samples))
+            (job := workspace.learn(seconds * learns)).wait()
             assert job.state == "finished", job.outcome
-            rounds.append(time.monotonic() - began)
-            if count in stages:
+            rounds += [time.monotonic() - job.started] * learns
+            if count == listed:
                 model, estimate = workspace.model(), workspace.estimate
-                facts = Scorer(model, scored)(model)
-                facts |= {"trained on": len(workspace.origin.photos), **work}
+                row = Scorer(model, scored)(model) | {"trained on": len(workspace.origin.photos)}
                 if estimate:
-                    facts |= {"estimated AP": 100 * estimate.ap, "estimated AP50": 100 * estimate.ap50}
-                row |= {f"{count} {key}": value for key, value in facts.items()}
-    return row | {"mean round s": np.mean(rounds), "longest round s": max(rounds)}
+                    low, high = estimate.ap_range
+                    row |= {"estimated AP": 100 * estimate.ap, "from": 100 * low, "to": 100 * high}
+    shares = {f"share at {t}": work[f"edits at {t}"] / work["boxes"] for t in TOLERANCES}
+    return row | work | shares | {"mean round s": np.mean(rounds), "longest round s": max(rounds)}
 
 
-def suite_order(folder: Path, seed: int) -> tuple[Dataset, int]:
-    """The few list and then the other training photos, each shuffled. Also the length of the list."""
+def suite_order(folder: Path, seed: int, count: int) -> tuple[Dataset, int]:
+    """`count` photos: the few list and then other training photos, each shuffled. Also the length of the list."""
     whole, few = (read_dataset(folder / "train" / name) for name in ("annotations.json", "few.json"))
     listed, rng = {sample.path for sample in few.samples}, np.random.default_rng(seed)
     shuffled = [whole.samples[index] for index in rng.permutation(len(whole.samples))]
-    return Dataset(whole.classes, sorted(shuffled, key=lambda sample: sample.path not in listed)), len(listed)
+    ordered = sorted(shuffled, key=lambda sample: sample.path not in listed)
+    return Dataset(whole.classes, ordered[:count]), len(listed)
