@@ -18,6 +18,8 @@ def test_a_done_photo_starts_a_round_and_the_panel_shows_the_estimate(serve, tab
     workspace, address = serve()
     for name in list(truth)[:4]:
         finish(workspace, name, truth[name])
+    finish(workspace, "0.jpg", {"speck": [[2, 2, 20, 20]]})
+    finish(workspace, "1.jpg", {"speck": [[298, 2, 318, 20]]})
     workspace.labels.edit("3.jpg", Edit(done=False))
     workspace.load_model()
     workspace.learn(0).wait()
@@ -29,8 +31,8 @@ def test_a_done_photo_starts_a_round_and_the_panel_shows_the_estimate(serve, tab
     expect(page.locator("#learning-state")).to_have_text("Learning…")
     expect(page.locator("#growth")).to_contain_text("at 4 photos")
     expect(page.locator("#ap50-range")).to_have_text(re.compile(r"likely \d+ to \d+"))
-    assert workspace.advice.weakest.name in ("gear", "spanner")
-    expect(page.locator("#advice")).to_have_text(" ".join(workspace.advice.lines))
+    expect(page.locator("#advice")).to_contain_text(re.compile("weakest class is .speck.: .* Label more"))
+    expect(page.locator("#learning-state")).to_be_empty()
     assert "3.jpg" in workspace.history.challenger("base").photos
 
     page.get_by_label("Learn after each done photo").uncheck()
