@@ -61,6 +61,7 @@ def test_the_end_of_an_object_is_no_other_object_unless_the_whole_image_shows_it
     key, ring = (170, 290, 0, 0.6), (236, 290, 1, 0.9)
     assert joined([ring], whole=[key]) == joined([ring], whole=[key, (236, 290, 1, 0.3)])[:1] == [key]
     assert joined([ring], whole=[key, (236, 290, 1, 0.7)]) == [ring, key]
+    assert joined([ring], [(260, 292, 1, 0.87, 92, 170)], [key]) == [key]
 
 
 def test_neighbours_that_blur_together_in_the_whole_image_stay_apart():

@@ -124,7 +124,7 @@ def _mere_details(boxes: Boxes, kept: Mask, pairs: Sequence[_Pair]) -> Mask:
         credible = far.scores >= OVER_CUT_PART * scores
         doubtful = (cover > INSIDE) & (scores < np.minimum(far.scores, CONFIDENT))
         spans = (cover > SAME_BOX) & (near.sizes[:, None] > INSIDE * far.sizes).any(2) & credible
-        within = kept[pair.second] & (doubtful | spans & (pair.agreement < SAME_OBJECT))
+        within = kept[pair.second] & (doubtful | spans & (box_iou(near.xyxy, far.xyxy) < SAME_OBJECT))
         shown = (near.labels[:, None] == far.labels) & (pair.agreement > SAME_OBJECT) & credible
         plain = box_area(near.xyxy) > RESOLVED**2 * box_area(pair.tiles[1].window)
         details[pair.first] |= plain & within.any(1) & ~shown.any(1)
