@@ -185,3 +185,7 @@ def test_an_unnamed_class_is_wrong_in_the_other_tasks_too(task):
     metrics = evaluate([Boxes.of([A])] * 2, found, ["a", "twin"], 0.5, task, unnamed=[1])
     assert metrics.unnamed == {"twin": 1} and list(metrics.own.values()) == [0.5]
     assert metrics.ap == pytest.approx(0.25, abs=0.01)
+
+
+def test_no_images_give_an_accuracy_of_zero():
+    assert evaluate([], [], ["a"], 0.5, "classification").own == {"accuracy": 0}

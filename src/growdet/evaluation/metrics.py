@@ -153,7 +153,7 @@ def evaluate(
         found, ranked = [counted for counted, _ in pairs], [charged for _, charged in pairs]
     if task == "classification":
         right = [len(f) and len(t) and f.labels[0] == t.labels[0] for t, f in zip(truths, found, strict=True)]
-        own["accuracy"] = float(np.mean(right))
+        own["accuracy"] = float(np.mean(right)) if right else 0.0
     if task == "landmarks":
         own["pck"] = share_of_correct_points(truths, found)
     matches = _match(truths, comparable(truths, found, task), threshold)
