@@ -44,7 +44,7 @@ from growdet.workspace.learning import ROUND_SECONDS
 MOST_IMAGES, POOL = 700, 350  # of a training split: those that are read, and those that a seed draws
 SEEDS, RANDOM_ORDERS = 3, 5  # orders for each seed
 STAGES = 10, 20, 40
-SUITE, LABELLED, REFERENCE_MINUTES = ["bolts", "cells", "cube", "fabric", "holds"], 50, 1.5
+SUITE, REFERENCE_MINUTES = ["bolts", "cells", "cube", "fabric", "holds"], 1.5
 READY, LARGE, BOXES = 500, 10_000, 30
 PARTS, SCENE = ["nut", "key", "gear", "spanner"], (640, 480)
 
@@ -134,7 +134,7 @@ def replay(name: str, data: Path, ledger: Ledger, first_seed: int) -> None:
 
 def learning(name: str, arguments: Namespace, place: Path) -> Row:
     folder = arguments.data / "suite" / name
-    order, listed = suite_order(folder, arguments.seed, LABELLED)
+    order, listed = suite_order(folder, arguments.seed, arguments.photos)
     scored = read_dataset(folder / "val/annotations.json").with_classes(order.classes)
     return session(order, listed, scored, place / "photos", ROUND_SECONDS * arguments.time, arguments.every)
 
@@ -240,6 +240,7 @@ def opening(ledger: Ledger, labelled: bool) -> Row:
 def main() -> None:
     rows = ["aquarium", "road_signs", "learning", "reference", "update", "open"]
     parser = benchmark_parser(__doc__, "labelling", rows)
+    parser.add_argument("--photos", type=int, default=50, help="how many the user labels; 10 or more")
     parser.add_argument("--every", type=int, default=1, help="photos for each round, after the few list")
     arguments = parser.parse_args()
     header(arguments.seed)
