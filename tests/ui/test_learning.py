@@ -36,6 +36,8 @@ def test_a_done_photo_starts_a_round_and_the_panel_shows_the_estimate(serve, tab
     assert "3.jpg" in workspace.history.challenger("base").photos
 
     page.get_by_label("Learn after each done photo").uncheck()
+    press(page, "ArrowLeft")
+    expect(page.locator("#photo-name")).to_have_text("3.jpg")
     while workspace.learns_by_itself:
         page.wait_for_timeout(20)
     page.reload()

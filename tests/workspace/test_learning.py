@@ -5,16 +5,18 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from ui.workbench import finish, photos
+from ui.workbench import SIZE, finish, photos
 
 import growdet
 from growdet.api.workspace import Edit, Mark, Workspace
+from growdet.data.synthetic import draw_scene
 from growdet.models.file import features_digest, load_detector, save_detector
 from growdet.models.locating import BASE
 from growdet.structures import Boxes
 from growdet.workspace.assistant import Assistant
 from growdet.workspace.marks import Finding
 from growdet.workspace.origin import Origin
+from growdet.workspace.training import RoundSet
 
 pytestmark = pytest.mark.usefixtures("short_rounds")
 
@@ -68,12 +70,30 @@ def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
         assert not workspace.history.challenger("base") and origin in workspace.history.models
 
 
+def test_a_class_that_a_round_left_out_comes_back_when_it_is_restored(tmp_path):
+    truth = photos(tmp_path, 1)
+    with Workspace(tmp_path) as workspace:
+        workspace.load_model()
+        finish(workspace, "0.jpg", truth["0.jpg"])
+        workspace.labels.forget_class(1)
+        learn(workspace)
+        workspace.history.use(made := workspace.history.challenger("base"))
+        workspace.use_model(made.run)
+        assert workspace.model().classes == ["gear"]
+        workspace.labels.restore_class(1)
+        assert workspace.model().classes == ["gear", "spanner"]
+
+
 def test_a_round_keeps_the_classes_of_the_starting_model(tmp_path, trained, parts):
     truth = photos(tmp_path, 1)
+    draw_scene(np.random.default_rng(0), ["nut", "key"], SIZE)[0].save(tmp_path / "unboxed.jpg")
     with Workspace(tmp_path, trained) as workspace:
         workspace.load_model()
         finish(workspace, "0.jpg", truth["0.jpg"])
+        finish(workspace, "unboxed.jpg", {})
         learn(workspace)
+        (sample, _) = RoundSet.of(workspace.labels, {0: "nut", 1: "key"}).dataset.samples
+        assert sample.target.known == {2, 3}  # so its nuts and keys are not background
         learnt = growdet.load(workspace.history.challenger(workspace.origin.start).model)
     assert learnt.classes == ["nut", "key", "gear", "spanner"]
     before, after = (growdet.evaluate(model, parts, engine="torch").ap50 for model in (trained, learnt))

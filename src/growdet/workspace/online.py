@@ -45,11 +45,16 @@ class _Photo:
     varied: list[View] = field(default_factory=list)
 
     def labelled_as(self, sample: Sample) -> bool:
-        own, other = self.sample.boxes, sample.boxes
-        same = (
-            np.array_equal(getattr(own, part), getattr(other, part)) for part in ("xyxy", "labels", "kinds")
-        )
-        return (self.sample.width, self.sample.height) == (sample.width, sample.height) and all(same)
+        def facts(of: Sample) -> tuple[object, ...]:
+            boxes, known = of.boxes, of.target and of.target.known
+            return (
+                of.width,
+                of.height,
+                known,
+                *(part.tolist() for part in (boxes.xyxy, boxes.labels, boxes.kinds)),
+            )
+
+        return facts(self.sample) == facts(sample)
 
     def views(self, most: int) -> list[View]:
         return [*self.plain[: most // 2], *self.varied][:most]
@@ -131,7 +136,10 @@ class OnlineTrainer:
         for path, photo in grown.items():
             if path in paths:
                 self._examples.add(path, recipe.cache.examples(photo.sample, photo.views(quota)))
-        return [view for photo in self._photos.values() if photo.plain for view in photo.views(quota)]
+        # A collage may show a photo that has yet to be read at a new size, which the model would not count as seen.
+        read = {path: photo for path, photo in self._photos.items() if photo.plain}
+        views = (view for photo in read.values() for view in photo.views(quota))
+        return [view for view in views if all(piece.sample.path in read for piece in view.pieces)]
 
     def _classifier(self, recipe: CachedRecipe, read: Dataset) -> PrototypeClassifier:
         """Its settings are tuned again when the photos have doubled, or a class has come."""

@@ -35,5 +35,8 @@ class Origin:
         return list(takewhile(lambda key: key != other.key, [self.key, *self.forebears]))
 
     def was_trained_on(self, photo: str, mark: Mark) -> bool:
-        """A rejected box was then background, and would count twice as a negative."""
-        return photo in self.photos and mark.revision <= self.revision
+        """A rejected box was then background, and would count twice as a negative.
+
+        A class that was forgotten at the time was not taught, though its marks are old.
+        """
+        return photo in self.photos and mark.revision <= self.revision and mark.label in self.classes

@@ -58,7 +58,13 @@ class RoundSet:
 
     @property
     def dataset(self) -> Dataset:
-        return Dataset(list(self.spelling.values()), list(self.samples.values()))
+        """As in `learn`, an inherited class that has no box in any photo is unlabelled, and not absent."""
+        dataset = Dataset(list(self.spelling.values()), list(self.samples.values()))
+        unlabelled = {name for name, count in dataset.box_counts().items() if not count}
+        unlabelled &= set(self.inherited.values())
+        return (
+            dataset.with_known([n for n in dataset.classes if n not in unlabelled]) if unlabelled else dataset
+        )
 
     def origin(self, parent: Origin, learnt: Collection[Path]) -> Origin:
         """Of the model that went on from `parent` with these photos, but for its place."""

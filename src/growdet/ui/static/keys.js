@@ -71,7 +71,7 @@ function setPanning(panning) {
 
 addEventListener("keydown", (event) => {
   const { target } = event, key = chord(event);
-  const typing = target.matches("input") && (target.type !== "range" || key.startsWith("arrow"));
+  const typing = target.matches("input") && ({ range: key.startsWith("arrow"), checkbox: key === " " }[target.type] ?? true);
   if (typing || $("dialog[open]")) return;
   if (key === " " && !target.matches("button, summary")) setPanning(true);
   else if (!BOUND[key]) return;
