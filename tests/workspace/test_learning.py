@@ -70,8 +70,8 @@ def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
         assert not workspace.history.challenger("base") and origin in workspace.history.models
 
 
-def test_a_class_that_a_round_left_out_comes_back_when_it_is_restored(tmp_path):
-    truth = photos(tmp_path, 1)
+def test_a_rounds_model_enrols_a_restored_class_and_no_rejection_in_a_done_photo(tmp_path):
+    truth = photos(tmp_path, 2)
     with Workspace(tmp_path) as workspace:
         workspace.load_model()
         finish(workspace, "0.jpg", truth["0.jpg"])
@@ -82,6 +82,11 @@ def test_a_class_that_a_round_left_out_comes_back_when_it_is_restored(tmp_path):
         assert workspace.model().classes == ["gear"]
         workspace.labels.restore_class(1)
         assert workspace.model().classes == ["gear", "spanner"]
+
+        workspace.labels.edit("1.jpg", Edit([Mark("no", 0, tuple(truth["1.jpg"]["gear"][0]), "rejected")]))
+        assert len(workspace.model().detector.classifier.negatives)
+        workspace.labels.edit("1.jpg", Edit(done=True))
+        assert not len(workspace.model().detector.classifier.negatives)
 
 
 def test_a_round_keeps_the_classes_of_the_starting_model(tmp_path, trained, parts):

@@ -156,7 +156,7 @@ class Assistant:
 
     def _study(self, name: str) -> None:
         record = self.labels.stored(name)
-        marks = [mark for mark in teaching(record) if not self.origin.was_trained_on(name, mark)]
+        marks = [mark for mark in teaching(record) if self.origin.enrols(name, mark, record.done)]
         if self._studied.get(name) == record.revision or (not marks and name not in self._studied):
             return
         examples = self._guarded(name, lambda sample, _: self._learner.embed(sample, marks))

@@ -34,9 +34,14 @@ class Origin:
         """Its own key, and those of its forebears that came after `other`."""
         return list(takewhile(lambda key: key != other.key, [self.key, *self.forebears]))
 
-    def was_trained_on(self, photo: str, mark: Mark) -> bool:
-        """A rejected box was then background, and would count twice as a negative.
+    def enrols(self, photo: str, mark: Mark, done: bool) -> bool:
+        """Whether the mark is enrolled into this model, and not left to its training.
 
-        A class that was forgotten at the time was not taught, though its marks are old.
+        A rejected box in a done photo is background to the next round. As a negative, one that is only an
+        unlabelled object would take the name from many true ones.
         """
-        return photo in self.photos and mark.revision <= self.revision and mark.label in self.classes
+        if mark.label not in self.classes:  # it is new, or was forgotten when the model was trained
+            return True
+        if self.by_itself and done and mark.state == "rejected":
+            return False
+        return photo not in self.photos or mark.revision > self.revision
