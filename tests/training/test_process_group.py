@@ -6,6 +6,7 @@ import sys
 
 import torch
 
+from growdet.data.synthetic import draw_dataset
 from growdet.models.file import read_tensors
 
 SCRIPT = """
@@ -33,7 +34,11 @@ growdet.learn(f"{out}/first", more, classes=["gear"], out=f"{out}/second", **opt
 """
 
 
-def test_all_processes_end_with_equal_weights(parts, more_parts, tmp_path):
+def test_all_processes_end_with_equal_weights(tmp_path):
+    parts, more_parts = (
+        draw_dataset(tmp_path / classes[-1], classes=classes, train=4, val=2, seed=seed, size=(224, 168))
+        for seed, classes in enumerate([["nut"], ["nut", "gear"]])
+    )
     (tmp_path / "script.py").write_text(SCRIPT)
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     words = [sys.executable, *launch, tmp_path / "script.py", parts, more_parts, tmp_path]
