@@ -91,7 +91,7 @@ def test_the_examples_run(page, desk, trained, cli, monkeypatch):
                 exec(example, {"growdet": growdet})
             continue
         words = words_of(example)
-        if words[0] in ("train", "learn"):
+        if words[0] in ("train", "learn", "distill"):
             words += [f"--{name}={value}" for name, value in QUICK.items()]
         code, _, err = cli(*words)
         assert code == 0, f"{example}: {err}"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from growdet.api.data import convert as convert
     from growdet.api.demo import demo as demo
     from growdet.api.describing import info as info
+    from growdet.api.distilling import distill as distill
     from growdet.api.enrolling import enroll as enroll
     from growdet.api.enrolling import forget as forget
     from growdet.api.exporting import export as export
@@ -34,6 +35,7 @@ _HOMES = {
     "check": "api.data",
     "convert": "api.data",
     "demo": "api.demo",
+    "distill": "api.distilling",
     "enroll": "api.enrolling",
     "evaluate": "api.scoring",
     "export": "api.exporting",

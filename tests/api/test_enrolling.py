@@ -101,6 +101,18 @@ def test_a_folder_of_crops_enrols(model, more_parts, tmp_path):
     assert model.enroll(tmp_path).eval(more_parts, classes=["gear"]).ap50 > 0.3
 
 
+def test_images_in_memory_enrol_as_their_files_do(model, more_parts):
+    samples = read_dataset(more_parts, classes=["gear"]).samples
+    pairs = [(np.asarray(read_image(s.path)), [("gear", box) for box in s.boxes.xyxy]) for s in samples]
+    from_memory, from_files = model.enroll(pairs), model.enroll(more_parts, classes=["gear"])
+    torch.testing.assert_close(from_memory.detector.classifier.means, from_files.detector.classifier.means)
+    crops = [read_image(s.path).crop(box.round().tolist()) for s in samples[:4] for box in s.boxes.xyxy]
+    assert model.enroll({"gear": crops}).detector.classifier.counts[-1] == len(crops)
+    for bad in [], crops, [(crops[0], [("gear", [5, 5, 5, 9])])], {"gear": ["a.jpg"]}:
+        with pytest.raises(growdet.GrowdetError, match=r"give \{class"):
+            model.enroll(bad)
+
+
 def test_a_tiled_model_enrols_an_object_larger_than_a_tile(trained, more_parts):
     model = growdet.load(trained)
     model.detector.card = model.card.but(input=replace(model.card.input, tile=32, size=56))

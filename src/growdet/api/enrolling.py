@@ -1,9 +1,12 @@
 """The verbs `enroll` and `forget`."""
 
+import os
+import tempfile
 from pathlib import Path
 from typing import Unpack
 
 from growdet.api.data import DataOptions, introduce
+from growdet.api.examples import Examples, as_dataset
 from growdet.api.model import Model, ModelLike, load
 from growdet.data.dataset import Dataset
 from growdet.data.inputs import Inputs
@@ -38,11 +41,11 @@ def _keep(detector: Detector, like: Model, out: PathLike | None) -> Model:
 
 def enroll(
     model: ModelLike,
-    data: PathLike | None = None,
+    data: PathLike | Examples | None = None,
     *,
     out: PathLike | None = None,
     shots: int | None = None,
-    negatives: PathLike | None = None,
+    negatives: PathLike | Examples | None = None,
     landmarks: bool = False,
     seed: int = 0,
     overwrite: bool = False,
@@ -53,6 +56,7 @@ def enroll(
 ) -> Model:
     """Add DATA's classes with no training. A class that the model has gets more examples.
 
+    In place of a path, `data` may be {class: [crop, ...]} or [(image, [(class, [x1, y1, x2, y2]), ...]), ...].
     Each box of `negatives` is labelled with the class that it is not. With `landmarks`, DATA's keypoints are
     enrolled, and a grow-s gives way to a model of those points alone.
     """
@@ -62,28 +66,39 @@ def enroll(
         raise GrowdetError("--shots must be 1 or more, and --seed 0 or more")
     source = load(model, device=device, precision=precision)
     if out is not None:
-        Inputs([source.path], [data, negatives], options.get("images")).claim_file(out, overwrite)
+        paths = [each for each in (data, negatives) if isinstance(each, str | os.PathLike)]
+        Inputs([source.path], paths, options.get("images")).claim_file(out, overwrite)
     detector = source.detector
     generated, finds_points = detector.family.enrols_by == "generator", detector.card.task == "landmarks"
     if not detector.family.enrols_by:
         raise ModelError(
-            f"a {detector.card.architecture} has no prototypes: enrol into a grow-s and distil that with "
-            "train --teacher, or train the class in with growdet learn"
+            f"a {detector.card.architecture} has no prototypes: enrol into a grow-s and run growdet "
+            "distill on that, or train the class in with growdet learn"
         )
     if generated and negatives is not None:
         raise GrowdetError(f"a {detector.card.architecture} takes no --negatives: enrol into a grow-s")
     if generated and landmarks and not finds_points:
         raise GrowdetError("this model was trained on boxes: enrol the landmarks into base")
     landmarks |= finds_points
-    supports = labelled = None if data is None else _read_boxes("Examples", data, watcher, landmarks, options)
-    if supports and shots:
-        supports = enrolment.pick_shots(supports, shots, seed)
-    if generated and supports:
-        return _keep(enrol_generated(detector, supports, source.device, watcher), source, out)
-    opposed = None if negatives is None else _read_boxes("Negatives", negatives, watcher, landmarks, {})
-    if landmarks and not finds_points:
-        detector = enrolment.for_landmarks(detector)
-    return _keep(enrolment.enrol(detector, supports, opposed, source.device, watcher, labelled), source, out)
+    with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
+
+        def read(role: str, given: PathLike | Examples | None, options: DataOptions) -> Dataset | None:
+            if given is None or isinstance(given, str | os.PathLike):
+                return None if given is None else _read_boxes(role, given, watcher, landmarks, options)
+            Path(folder, role).mkdir()
+            return as_dataset(given, Path(folder, role), detector.card.input.levels)
+
+        supports = labelled = read("Examples", data, options)
+        if supports and shots:
+            supports = enrolment.pick_shots(supports, shots, seed)
+        if generated and supports:
+            return _keep(enrol_generated(detector, supports, source.device, watcher), source, out)
+        opposed = read("Negatives", negatives, {})
+        if landmarks and not finds_points:
+            detector = enrolment.for_landmarks(detector)
+        return _keep(
+            enrolment.enrol(detector, supports, opposed, source.device, watcher, labelled), source, out
+        )
 
 
 def forget(model: ModelLike, *classes: str, out: PathLike | None = None, overwrite: bool = False) -> Model:

@@ -24,6 +24,7 @@ from growdet.models.card import Card
 from growdet.models.locating import locate
 
 if TYPE_CHECKING:
+    from growdet.api.examples import Examples
     from growdet.api.predicting import Predictions
     from growdet.evaluation.metrics import Metrics
     from growdet.inference.prediction import Prediction
@@ -191,11 +192,15 @@ class Model:
     def eval(self, data: PathLike, **options: Any) -> Metrics:
         return growdet.evaluate(self, data, **options)
 
-    def enroll(self, data: PathLike | None = None, **options: Any) -> Model:
+    def enroll(self, data: PathLike | Examples | None = None, **options: Any) -> Model:
         return growdet.enroll(self, data, **options)
 
     def learn(self, data: PathLike, **options: Any) -> Model:
         return growdet.learn(self, data, **options)
+
+    def distill(self, *sources: PathLike, **options: Any) -> Model:
+        """A small, fast model that finds what this one finds. See `growdet.distill`."""
+        return growdet.distill(self, *sources, **options)
 
     def forget(self, *classes: str, **options: Any) -> Model:
         return growdet.forget(self, *classes, **options)

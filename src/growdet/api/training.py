@@ -1,8 +1,9 @@
 """The verb `train`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from growdet.api.model import Model, load
 from growdet.api.runs import RunOptions, check_task, close_run, finished_model, open_run, plan_run, read_data
@@ -36,15 +37,23 @@ def train(
     to a new folder under runs/.
     """
     given = {"verb": "train", "data": data, "model": model, "start": start, "teacher": teacher, "pgi": pgi}
-    models = [locate(each) for each in (start, teacher) if each and Path(each).exists()]
-    settings, run = plan_run(out, given | dict(options), models)
+    return train_with(out, given | dict(options))
+
+
+def train_with(
+    out: PathLike | None, options: dict[str, Any], guide: Model | None = None, reads: Sequence[Path] = ()
+) -> Model:
+    """`options` are those of `Settings` and of the run. `guide` is a teacher that is already loaded."""
+    named = [options.get("start"), options.get("teacher"), guide and guide.path]
+    settings, run = plan_run(
+        out, options, [*reads, *(locate(each) for each in named if each and Path(each).exists())]
+    )
     with run:
         if finished := finished_model(run):
             return finished
         device = run.device
-        guide = settings.teacher and load(
-            settings.teacher, device=str(device.torch_device), precision=device.precision
-        )
+        if settings.teacher:
+            guide = load(settings.teacher, device=str(device.torch_device), precision=device.precision)
         read = read_data(settings, run, guide.classes if guide else [], any_pool=bool(guide))
         name = settings.model or (
             LANDMARK_MODEL if settings.landmarks and settings.start in (None, SCRATCH) else None

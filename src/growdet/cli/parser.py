@@ -48,6 +48,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "--audit": _switch("train on parts of DATA, to find missing, wrong and loose labels in the rest"),
     "--unknown": _switch("also report objects that match no class, with a null class"),
+    "distill sources": {"metavar": "SOURCE", "nargs": "*", "help": "more photos or videos, with no labels"},
+    "--fps": _number(float, "N", "frames a second that the new model must do on this machine"),
     "--clear": _switch("delete all that is cached"),
     "--json": _switch("print JSON, and nothing else"),
     "--split": {"metavar": "NAME", "help": "the split of DATA to use"},
@@ -145,6 +147,10 @@ VERBS: dict[str, tuple[str, list[str]]] = {
         ["data", "--model", "--from", "--teacher", "--no-pgi", "--landmarks", *RUN],
     ),
     "learn": ("train in new classes or new data, and keep the old", ["model", "data", *RUN]),
+    "distill": (
+        "make a small, fast model from one that you taught",
+        ["model", "sources", *OUT, "--minutes", "--fps", "--epochs", "--imgsz", "--batch", "--seed", *DEVICE],
+    ),
     "enroll": (
         "add classes, or examples of them, with no training",
         ["model", "data", "--shots", "--negatives", "--landmarks", "--seed", *OUT, *DATA, *DEVICE],

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from json import dumps
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,10 @@ def run_train(terminal: Terminal, **options: Any) -> None:
 
 def run_learn(terminal: Terminal, **options: Any) -> None:
     _show_run(terminal, growdet.learn(watcher=terminal, **options))
+
+
+def run_distill(terminal: Terminal, model: str, sources: Sequence[str] = (), **options: Any) -> None:
+    _show_run(terminal, growdet.distill(model, *sources, watcher=terminal, **options))
 
 
 def run_label(terminal: Terminal, model: str, sources: list[str], **options: Any) -> None:

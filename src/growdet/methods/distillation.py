@@ -52,4 +52,9 @@ def taught_by(teacher: Engine, dataset: Dataset, pool: Sequence[Sample], run: Ru
     tables = run.decide("teacher's labels", label, file=f"{CHECKPOINTS}/teacher.json")
     used = sum(table is not None for table in tables[: len(pool)])
     run.say(f"Teacher: {teacher.card.architecture}, which labelled {used} unlabelled images")
-    return replace(dataset, samples=[s for s in map(with_labels, samples, tables) if s.target])
+    taught_set = replace(dataset, samples=[s for s in map(with_labels, samples, tables) if s.target])
+    if unseen := [name for name, count in taught_set.box_counts().items() if not count]:
+        run.warn(
+            f"the teacher finds no {', '.join(unseen[:10])} in these photos, so the student cannot learn it"
+        )
+    return taught_set

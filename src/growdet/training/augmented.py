@@ -140,8 +140,8 @@ class AugmentedRecipe(Recipe):
 
     def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to learn."""
-        asked = self.settings.imgsz
-        if tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1]):
+        asked, most = self.settings.imgsz, self.settings.most_imgsz
+        if not most and (tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1])):
             return asked or TILE_SIZE, tile
         if asked:
             return asked, None
@@ -152,7 +152,8 @@ class AugmentedRecipe(Recipe):
         if (left := self.run.plan.seconds_left) is not None:
             views = LEAST_VIEWS if self.untrained else LEAST_VIEWS / 4
             sides.append(SIZES[0] * math.sqrt(left / views / self._seconds_a_view()))
-        return max((size for size in SIZES if size <= min(sides)), default=SIZES[0]), None
+        size = max((size for size in SIZES if size <= min(sides)), default=SIZES[0])
+        return min(size, most or size), None
 
     def _seconds_a_view(self) -> float:
         """At the smallest size. Training takes about four times as long as the pass that is timed."""

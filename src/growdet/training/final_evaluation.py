@@ -46,6 +46,8 @@ def evaluate_and_report(
     if unseen and unseen.suffices:
         model.card, unseen, metrics = assess(model.card, unseen, classes)
         metrics = with_advice(metrics, unseen, classes, model.card, recipe)
+    if recipe.settings.model_labelled:
+        model.card, metrics = model.card.but(estimate=None), None
     if model.card.task == "classification":  # a classifier always answers
         model.card = model.card.but(threshold=0.0)
     recipe.run.save(model)

@@ -24,10 +24,12 @@ class Settings(BaseModel):
     minutes: float | None = Field(None, gt=0)
     epochs: int | None = Field(None, gt=0)
     imgsz: int | None = Field(None, ge=32, le=2048)
+    most_imgsz: int | None = None  # for a model that must be fast
     batch: int | None = Field(None, gt=0, le=4096)
     memory: int = Field(20, ge=0)
     memory_total: int | None = Field(None, ge=0)
     landmarks: bool = False
+    model_labelled: bool = False  # a score against such labels says nothing of accuracy
     pgi: bool = True
     seed: int = Field(0, ge=0, lt=2**32)
 

@@ -1,0 +1,126 @@
+"""The verb `distill`."""
+
+import json
+import math
+import statistics
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from PIL import Image
+
+from growdet.api.labelling import label
+from growdet.api.model import Model, ModelLike, load
+from growdet.api.runs import RunOptions
+from growdet.api.training import train_with
+from growdet.data.folds import checksums
+from growdet.data.reading import read_dataset
+from growdet.errors import GrowdetError
+from growdet.files import PathLike
+from growdet.models import catalog
+from growdet.progress import SILENT, Watcher
+from growdet.training.run import SETTINGS_FILE
+
+STUDENT = "yolov9-t"
+LEAST_SIZE, TIMED_SIZE = 96, 320  # pixels
+TIMING_SECONDS, TIMING_SHARE = 15, 0.1  # kept from training, to compile and time both models
+
+
+def distill(
+    model: ModelLike,
+    *sources: PathLike,
+    out: PathLike | None = None,
+    fps: float | None = None,
+    **options: Unpack[RunOptions],
+) -> Model:
+    """Train a small, fast model that finds what `model` finds, in the run folder `out`.
+
+    It learns from the photos that `model` was trained on, if they are still there, and from the photos and videos
+    of `sources`, which need no labels. `fps` asks for so many frames a second on this machine.
+    """
+    if fps is not None and not 0 < fps < math.inf:
+        raise GrowdetError(f"--fps is {fps}, and must be more than 0")
+    given: dict[str, Any] = dict(options)
+    watcher = options.get("watcher", SILENT)
+    teacher = load(model, device=options.get("device"), precision=options.get("precision"))
+    if teacher.card.task != "boxes":
+        raise GrowdetError("distill is for models that find boxes")
+    own = _training_data(teacher)
+    if not (own or sources):
+        raise GrowdetError(
+            "the photos that this model was trained on cannot be found: give some photos or a video"
+        )
+    reserved = min(TIMING_SECONDS, TIMING_SHARE * 60 * (options.get("minutes") or 0))
+    given |= {"verb": "train", "model": STUDENT, "start": "scratch", "pgi": False}
+    given["started"] = given.get("started", time.monotonic()) - reserved
+    if fps:
+        given["most_imgsz"] = _size_for(fps, teacher)
+    with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
+        if own:
+            given |= own | {"unlabeled": list(sources)}
+        else:
+            watcher.say(
+                "The teacher's own photos were not found, so the student has only the teacher's labels."
+            )
+            data = label(teacher, *sources, out=Path(folder, "labelled"), watcher=watcher)
+            given |= {"data": data, "model_labelled": True}
+        student = train_with(out, given, teacher, [Path(each) for each in sources if Path(each).is_file()])
+    _compare(teacher, student, fps, watcher)
+    return student
+
+
+def _training_data(teacher: Model) -> dict[str, Any]:
+    """The options that read the data of the teacher's run, or none if it is gone or is now other data."""
+    with suppress(OSError, ValueError, KeyError):
+        run = (teacher.ancestor or Path()).absolute().parent
+        settings = json.loads((run / SETTINGS_FILE).read_bytes()) if teacher.ancestor else {}
+        taught = set(teacher.card.trained_on.split())
+        # A relative path was given in some folder, which the run most likely lies under.
+        for start in [Path.cwd(), *run.parents]:
+            paths = {key: start / settings[key] for key in ("data", "val", "images") if settings[key]}
+            reading = {"split": settings["split"], "stored_frame": settings["stored_frame"]}
+            with suppress(GrowdetError):
+                dataset = read_dataset(paths["data"], images=paths.get("images"), **reading)
+                kept = set(teacher.classes) - teacher.card.forgotten_since_training
+                classes = [name for name in dataset.classes if name in kept]
+                if classes and any(
+                    not taught or taught & checksums(s, dataset.classes) for s in dataset.labelled[:20]
+                ):
+                    return paths | reading | {"classes": classes}
+    return {}
+
+
+def _milliseconds(model: Model) -> float:
+    """The median time of a prediction on a frame of video."""
+    frame, times = Image.linear_gradient("L").resize((640, 480)).convert("RGB"), []
+    for _ in range(6):
+        began = time.perf_counter()
+        model.predict(frame)
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times[1:])
+
+
+def _size_for(fps: float, teacher: Model) -> int:
+    """The largest input at which a student is that fast. Its time goes with the input's area."""
+    blank = catalog.build_named(STUDENT, teacher.classes).eval()
+    blank.card = blank.card.but(input=replace(blank.card.input, size=TIMED_SIZE))
+    fastest = 1000 / _milliseconds(Model(blank, None, *teacher.device_options))
+    size = int(TIMED_SIZE * math.sqrt(fastest / fps) // 32 * 32)
+    if size < LEAST_SIZE:
+        most = fastest * (TIMED_SIZE / LEAST_SIZE) ** 2
+        raise GrowdetError(f"this machine can do at most about {most:.0f} frames a second: lower --fps")
+    return size
+
+
+def _compare(teacher: Model, student: Model, fps: float | None, watcher: Watcher) -> None:
+    for role, model in ("Teacher", teacher), ("Student", student):
+        estimate, spent = model.card.estimate, _milliseconds(model)
+        accuracy = f"{100 * estimate.ap:.0f} AP on {estimate.basis}" if estimate else "accuracy not tested"
+        watcher.say(f"{role}: {model.card.architecture}, {spent:.0f} ms a frame here; {accuracy}")
+    if fps and spent > 1000 / fps:
+        watcher.warn(
+            f"the student does {1000 / spent:.0f} frames a second, not {fps:g}: ask for more, or export --int8"
+        )

@@ -1,0 +1,39 @@
+import json
+import shutil
+
+import pytest
+
+import growdet
+
+QUICK = "--epochs", 1, "--batch", 9
+
+
+def test_a_student_has_the_enrolled_classes_and_the_teachers_own_photos(
+    cli, trained, parts, more_parts, tmp_path
+):
+    teacher, run = tmp_path / "teacher.safetensors", tmp_path / "run"
+    growdet.enroll(trained, more_parts, classes=["gear"], shots=5, out=teacher)
+    code, _, err = cli("distill", teacher, more_parts.parent / "val", "--out", run, "--imgsz", 64, *QUICK)
+    assert code == 0 and "Teacher: grow-s" in err and "Student: yolov9-t" in err and "ms a frame" in err
+    student = growdet.load(run)
+    assert student.classes == ["nut", "key", "gear"] and student.card.estimate.source == "validation"
+    assert json.loads((run / "settings.json").read_text())["data"] == str(parts)
+
+
+def test_without_its_photos_a_source_is_needed_and_no_accuracy_is_claimed(
+    cli, trained, parts, tmp_path, monkeypatch
+):
+    teacher, run = (
+        shutil.copy(trained / "model.safetensors", tmp_path / "shared.safetensors"),
+        tmp_path / "run",
+    )
+    code, _, err = cli("distill", teacher, "--out", run)
+    assert code == 1 and "give some photos" in err and not run.exists()
+    monkeypatch.setattr(
+        "growdet.api.distilling._milliseconds", lambda model: model.card.input.size**2 / 10_240
+    )
+    with pytest.raises(growdet.GrowdetError, match="at most about 1111 frames"):
+        growdet.distill(teacher, parts.parent / "val", out=run, fps=2000)
+    assert cli("distill", teacher, parts.parent / "val", "--out", run, "--fps", 1000, *QUICK)[0] == 0
+    card = growdet.load(run).card
+    assert card.input.size == 96 and card.estimate is None
