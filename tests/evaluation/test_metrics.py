@@ -5,7 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from growdet.evaluation.metrics import Counts, best_threshold, evaluate
+from growdet.evaluation.metrics import Counts, best_f1, evaluate
 from growdet.structures import Boxes, Kind
 
 A, B, FAR = [0, 0, 100, 100], [200, 0, 300, 100], [500, 500, 600, 600]
@@ -132,19 +132,13 @@ def test_counts_follow_the_threshold_and_ap_does_not():
 def test_nothing_to_find_or_nothing_found(truths, found, per_class):
     scores = json.loads(json.dumps(evaluate(truths, found, "ab", 0.5).to_dict(), allow_nan=False))
     assert (scores["ap"], scores["per_class"]) == (0, per_class)
-    assert best_threshold(truths, found, 0.3) == 0.3
+    assert best_f1(truths, found) == 0
 
 
-@pytest.mark.parametrize(("false", "true"), [(0.2, 0.9), (0.5, 0.502), (0.01, 0.03)])
-def test_threshold_lies_midway_between_separated_scores(false, true):
-    found = [Boxes.of([A], scores=true), Boxes.of([A], scores=false)]
-    assert best_threshold([Boxes.of([A]), Boxes.of()], found, 0.3) == pytest.approx((false + true) / 2)
-
-
-def test_threshold_takes_the_middle_of_the_plateau_despite_outliers():
+def test_the_best_f1_is_that_of_the_best_threshold():
     truths = [Boxes.of([A])] * 21
     found = [Boxes.of([A, FAR], scores=[0.8, 0.4])] * 20 + [Boxes.of([A, FAR], scores=[0.1, 0.9])]
-    assert best_threshold(truths, found, 0.3) == pytest.approx(0.6, abs=0.03)
+    assert best_f1(truths, found) == pytest.approx(20 / 21)
 
 
 def test_an_unnamed_class_is_wrong_on_a_labelled_object_and_ignored_elsewhere():

@@ -1,4 +1,4 @@
-"""Scores that mean what they say, and the default threshold, from predictions on unseen photos."""
+"""Scores that mean what they say, from predictions on unseen photos."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,8 +11,11 @@ from growdet.structures import Boxes, Floats, Task
 
 LEAST_SCORE = 0.02  # fainter detections are nearly all wrong, and so many that they would set the slope
 # What holds with no evidence, and how far a data set or one class may be expected to lie from it.
-PRIOR_SLOPE, PRIOR_BIAS = 1.5, 1.0
+PRIOR_SLOPE, PRIOR_BIAS = 1.2, 1.1
 SLOPE_SPREAD, BIAS_SPREAD, CLASS_SPREAD = 0.3, 0.7, 0.4
+FOLD_SLOPE_SPREAD = (
+    0.03  # a fold's model is sure of mistakes that the final one does not make, which flattens its slope
+)
 
 
 def _logit(scores: Floats) -> Floats:
@@ -25,7 +28,11 @@ def _sigmoid(logits: Floats) -> Floats:
 
 
 def fit_calibration(
-    truths: Sequence[Boxes], found: Sequence[Boxes], classes: Sequence[str], task: Task = "boxes"
+    truths: Sequence[Boxes],
+    found: Sequence[Boxes],
+    classes: Sequence[str],
+    task: Task = "boxes",
+    of_folds: bool = False,
 ) -> Calibration:
     """A logistic regression of "right" on a score's logit, with Gaussian priors and a bias for each class."""
     pairs = zip(truths, comparable(truths, found, task), strict=True)
@@ -36,7 +43,12 @@ def fit_calibration(
     labels = np.unique(every.labels)
     inputs = np.column_stack([_logit(every.scores), np.ones(len(every)), every.labels[:, None] == labels])
     prior = np.array([PRIOR_SLOPE, PRIOR_BIAS, *[0.0] * len(labels)])
-    precision = np.array([SLOPE_SPREAD, BIAS_SPREAD, *[CLASS_SPREAD] * len(labels)]) ** -2
+    precision = (
+        np.array(
+            [FOLD_SLOPE_SPREAD if of_folds else SLOPE_SPREAD, BIAS_SPREAD, *[CLASS_SPREAD] * len(labels)]
+        )
+        ** -2
+    )
 
     # A quarter bounds the logistic curvature, so these steps always descend, where Newton's can diverge.
     weights, inverse = prior, np.linalg.inv(inputs.T @ inputs / 4 + np.diag(precision))

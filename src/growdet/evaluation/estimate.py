@@ -1,13 +1,18 @@
 """A model's accuracy and its range, from predictions on photos that it had not seen."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from growdet.data.dataset import Sample
 from growdet.evaluation.calibration import calibrated, fit_calibration
-from growdet.evaluation.metrics import Metrics, best_threshold, evaluate
+from growdet.evaluation.metrics import Metrics, best_f1, evaluate
 from growdet.models.card import Card
 from growdet.models.estimate import Estimate, Range, Source
 from growdet.structures import Boxes, Floats, Task
@@ -15,7 +20,12 @@ from growdet.structures import Boxes, Floats, Task
 LEAST_PHOTOS = 3  # with objects; fewer say nothing
 RESAMPLED_PHOTOS = 240  # the jackknife scores about so many in all, however many there are
 NINETY_PERCENT = 1.645  # standard errors
-USUAL_THRESHOLD = 0.35
+USUAL_THRESHOLD, THRESHOLDS = 0.35, (0.2, 0.5)
+# A spread that was measured on a few photos is itself unsure, so it is pooled with the usual one.
+USUAL_SPREAD, USUAL_PHOTOS = 0.18, 10  # of a score from photo to photo, and the photos that it counts as
+# A fold's model had fewer photos and steps than the final one. With ten photos it falls short by this, in logits.
+FOLD_SHORTFALL = 0.3
+# The standard error that comes from testing another model than the final one.
 MODEL_ERROR = {"validation": 0.0, "held-out": 0.02, "cross-validation": 0.04}
 
 
@@ -32,6 +42,7 @@ class Unseen:
     source: Source
     untested: frozenset[int] = frozenset()  # classes that the model had no example of
     posteriors: Sequence[Floats] = ()  # for each photo, (objects, C): how the model names its labelled boxes
+    of_folds: bool = False  # the models were trained more briefly than the final one
 
     @property
     def truths(self) -> list[Boxes]:
@@ -44,6 +55,15 @@ class Unseen:
     def metrics(self, classes: Sequence[str], threshold: float, task: Task) -> Metrics:
         return evaluate(self.truths, self.found, classes, threshold, task)
 
+    @property
+    def shortfall(self) -> float:
+        """In logits. It shrinks as a learning curve flattens, with the root of the number of photos."""
+        return self.of_folds * FOLD_SHORTFALL * math.sqrt(10 / max(10, len(self.samples)))
+
+    def for_final_model(self, score: float) -> float:
+        odds = math.exp(self.shortfall)
+        return score * odds / (score * odds + 1 - score)
+
     def without(self, start: int, step: int) -> Unseen:
         kept = [index for index in range(len(self.samples)) if index % step != start]
         return replace(self, samples=[self.samples[i] for i in kept], found=[self.found[i] for i in kept])
@@ -55,10 +75,12 @@ def assess(card: Card, unseen: Unseen, classes: Sequence[str]) -> tuple[Card, Un
     Also gives them as the model will now score them. `classes` are the card's, and any more that the labels have.
     """
     if card.task != "classification":
-        calibration = fit_calibration(unseen.truths, unseen.found, classes, card.task)
+        calibration = fit_calibration(unseen.truths, unseen.found, classes, card.task, unseen.of_folds)
         unseen = replace(unseen, found=[calibrated(boxes, calibration, classes) for boxes in unseen.found])
-        threshold = best_threshold(unseen.truths, unseen.found, USUAL_THRESHOLD, card.task)
-        card = card.but(calibration=calibration, threshold=round(float(np.clip(threshold, 0.2, 0.6)), 3))
+        # With calibrated scores, F1 is best at half of its best value. That is far steadier than its peak's place.
+        threshold = unseen.for_final_model(best_f1(unseen.truths, unseen.found, card.task)) / 2
+        calibration = calibration.shifted(-unseen.shortfall)  # the final model is that much surer of any box
+        card = card.but(calibration=calibration, threshold=round(float(np.clip(threshold, *THRESHOLDS)), 3))
     metrics = unseen.metrics(classes, card.threshold * (card.task != "classification"), card.task)
     return card.but(estimate=estimate(unseen, metrics, classes, card.task)), unseen, metrics
 
@@ -71,31 +93,42 @@ def estimate(unseen: Unseen, metrics: Metrics, classes: Sequence[str], task: Tas
         unseen.without(start, blocks).metrics(classes, metrics.threshold, task) for start in range(blocks)
     ]
 
-    def ranged(value: Callable[[Metrics], float | None], objects: int) -> Range:
+    photos, lifted = len(unseen.samples), unseen.for_final_model
+
+    def ranged(
+        middle: float, value: Callable[[Metrics], float | None], objects: int, classes: int = 1
+    ) -> Range:
         values = [each for each in map(value, parts) if each is not None]
-        error = np.std(values) * np.sqrt(blocks - 1) if len(values) == blocks else 0.5
+        measured = np.var(values) * (blocks - 1) if len(values) == blocks else 0.25
+        variance = np.average([measured, classes * USUAL_SPREAD**2 / photos], weights=[photos, USUAL_PHOTOS])
         # A few objects that all happen to be found, or all missed, show no spread and prove little.
-        reach = NINETY_PERCENT * np.linalg.norm([error, MODEL_ERROR[unseen.source], 0.5 / (objects + 1)])
-        middle = value(metrics) or 0.0
+        reach = NINETY_PERCENT * math.hypot(variance**0.5, MODEL_ERROR[unseen.source], 0.5 / (objects + 1))
         return max(0.0, middle - reach), min(1.0, middle + reach)
 
+    def by_class(scores: dict[str, float]) -> dict[str, float]:
+        return {name: lifted(scores[name]) for name in metrics.per_class}
+
     objects = {name: metrics.per_class_counts[name].objects for name in metrics.per_class}
-    total = metrics.counts.objects
+    aps, ap50s = by_class(metrics.per_class), by_class(metrics.per_class_ap50)
+    overall = {"ap": fmean(aps.values()), "ap50": fmean(ap50s.values())}
+    overall |= {"precision": lifted(metrics.precision), "recall": lifted(metrics.recall)}
+    ranges = {
+        f"{name}_range": ranged(score, attrgetter(name), metrics.counts.objects)
+        for name, score in overall.items()
+    }
+    fields: dict[str, Any] = overall | ranges
     return Estimate(
         source=unseen.source,
         images=metrics.images,
-        ap=metrics.ap,
-        ap_range=ranged(lambda each: each.ap, total),
-        ap50=metrics.ap50,
-        ap50_range=ranged(lambda each: each.ap50, total),
-        precision=metrics.precision,
-        precision_range=ranged(lambda each: each.precision, total),
-        recall=metrics.recall,
-        recall_range=ranged(lambda each: each.recall, total),
-        per_class=metrics.per_class,
-        per_class_range={n: ranged(lambda each, n=n: each.per_class.get(n), objects[n]) for n in objects},  # type: ignore[misc]
-        per_class_ap50=metrics.per_class_ap50,
-        per_class_precision={name: metrics.per_class_precision[name] for name in objects},
-        per_class_recall=metrics.per_class_recall,
+        per_class=aps,
+        per_class_range={n: ranged(ap, partial(_class_ap, n), objects[n], len(aps)) for n, ap in aps.items()},
+        per_class_ap50=ap50s,
+        per_class_precision=by_class(metrics.per_class_precision),
+        per_class_recall=by_class(metrics.per_class_recall),
         per_class_objects=objects,
+        **fields,
     )
+
+
+def _class_ap(name: str, metrics: Metrics) -> float | None:
+    return metrics.per_class.get(name)

@@ -1,4 +1,4 @@
-"""COCO's average precision, counts of mistakes, and the choice of a confidence threshold."""
+"""COCO's average precision and counts of mistakes."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -215,32 +215,11 @@ def _reaching(boxes: Boxes, levels: Floats) -> NDArray[np.int64]:
     return len(boxes) - np.searchsorted(np.sort(boxes.scores), levels)
 
 
-def best_threshold(
-    truths: Sequence[Boxes], found: Sequence[Boxes], fallback: float, task: Task = "boxes"
-) -> float:
-    """The confidence with the best F1, or `fallback` if no detection is right.
-
-    F1 is a staircase that one box can tip, so this is the middle of the plateau around its smoothed peak.
-    """
+def best_f1(truths: Sequence[Boxes], found: Sequence[Boxes], task: Task = "boxes") -> float:
+    """Over all thresholds."""
     hits, misses, false_alarms = _joined(_match(truths, comparable(truths, found, task), 0))
-    if not len(hits):
-        return fallback
-    weakest_hit, strongest_false = float(hits.scores.min()), float(false_alarms.scores.max(initial=0))
-    if strongest_false < weakest_hit:  # the gap may be narrower than the smoothing
-        return (strongest_false + weakest_hit) / 2
-
-    levels = np.linspace(0, hits.scores.max(), 201)[1:]
-    right, wrong = _reaching(hits, levels), _reaching(false_alarms, levels)
-    f1 = 2 * right / (right + wrong + len(hits) + len(misses))
-    window = np.hanning(21)
-    smooth = np.convolve(np.pad(f1, len(window) // 2, "edge"), window, "valid")
-    peak = smooth.argmax()
-    outside = np.flatnonzero(smooth < 0.99 * smooth[peak])
-    first, last = (
-        outside[outside < peak].max(initial=-1) + 1,
-        outside[outside > peak].min(initial=len(f1)) - 1,
-    )
-    return float(levels[first] + levels[last]) / 2
+    right, wrong = _reaching(hits, hits.scores), _reaching(false_alarms, hits.scores)
+    return float(np.max(2 * right / (right + wrong + len(hits) + len(misses)), initial=0))
 
 
 def _match(truths: Sequence[Boxes], found: Sequence[Boxes], threshold: float) -> list[Match]:

@@ -69,7 +69,14 @@ def cross_validate(
         label for model in models for label in (model.classifier.counts == 0).nonzero()[:, 0].tolist()
     }
     posteriors = [_posteriors(model, sample, examples.get(sample.path)) for model, sample in scored]
-    unseen = Unseen([sample for _, sample in scored], [], "cross-validation", frozenset(untested), posteriors)
+    unseen = Unseen(
+        [sample for _, sample in scored],
+        [],
+        "cross-validation",
+        frozenset(untested),
+        posteriors,
+        of_folds=True,
+    )
     mistakes = [trial.mistakes() for trial in trials]
     tests = [
         (trial, Verification(recipe.support, mistakes[:at] + mistakes[at + 1 :]))

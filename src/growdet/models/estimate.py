@@ -84,6 +84,10 @@ class Calibration(BaseModel):
     def biases(self, classes: list[str]) -> list[float]:
         return [self.class_biases.get(name, self.bias) for name in classes]
 
+    def shifted(self, logits: float) -> Calibration:
+        own = {name: round(bias + logits, 4) for name, bias in self.class_biases.items()}
+        return Calibration(slope=self.slope, bias=round(self.bias + logits, 4), class_biases=own)
+
     def raw(self, score: float) -> float:
         """The network's score that gives this final one, for a class with no bias of its own."""
         score = min(max(score, 1e-7), 1 - 1e-7)

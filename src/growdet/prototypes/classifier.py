@@ -15,7 +15,7 @@ from growdet.prototypes.whitening import Whitening, whiten
 RUNNER_UP = 0.1  # factor on the score of a label that loses its box
 HEAD_START = 1.0  # in logits, for an enrolled class with no evidence: a trained one is often its broader kind
 OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
-GATE_SHARE = 0.55
+GATE_SHARE = 0.6  # lower lets photos of other things through, and higher loses classes that vary much
 USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
 MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
 SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
