@@ -1,26 +1,34 @@
 """From labels as written to boxes that can be trusted. Every format passes through here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from math import isfinite
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from growdet.data.dataset import Dataset, Problem, Sample
 from growdet.data.formats.locating import exists
-from growdet.data.formats.source import Entry, Row
+from growdet.data.formats.source import Entry, Row, outline_of, outlined
 from growdet.data.images import Header, inspect_image
 from growdet.errors import DataError
-from growdet.structures import Boxes, Target
+from growdet.structures import Boxes, Outline, Target
 
 _ROUNDING = 0.05  # pixels; an overhang this small comes from rounded numbers, and is clipped in silence
 _THINNEST = 0.01  # pixels
+Edges = tuple[Any, Any, Any, Any]  # x1, y1, x2 and y2, as numbers or arrays
 
 
 def clean(
-    entries: Iterable[Entry], declared: Sequence[str], problems: list[Problem], stored_frame: bool
+    entries: Iterable[Entry],
+    declared: Sequence[str],
+    problems: list[Problem],
+    stored_frame: bool,
+    outlines: bool = False,
 ) -> Dataset:
-    """The images that open, with their boxes in the upright frame."""
+    """The images that open, with their boxes, and perhaps their outlines, in the upright frame."""
     numbers = {name: number for number, name in enumerate(declared)}
     samples = []
     for entry in _noting_repeats(entries, problems):
@@ -35,7 +43,7 @@ def clean(
             problems.append(Problem("no_label_file", str(entry.image), f"{lack} {entry.file}"))
         else:
             rows = _upright(entry, entry.rows, header, stored_frame, problems)
-            target = Target(_boxes(rows, header, entry.file, numbers, problems))
+            target = Target(_boxes(rows, header, entry.file, numbers, problems, outlines))
         samples.append(Sample(entry.image, header.width, header.height, target, entry.image_id, header.deep))
     dataset = Dataset(list(numbers), samples, problems)
     ordered = [*declared, *sorted(dataset.classes[len(declared) :], key=_natural)]
@@ -87,33 +95,45 @@ def _upright(
     across, down = (1, 1) if entry.relative else declared or frame
     if (across, down) != frame:
         sx, sy = width / across, height / down
-        rows = [
-            (name, x1 * sx, y1 * sy, x2 * sx, y2 * sy, kind, at) for name, x1, y1, x2, y2, kind, at in rows
-        ]
+        rows = [_mapped(row, lambda x1, y1, x2, y2: (x1 * sx, y1 * sy, x2 * sx, y2 * sy)) for row in rows]
     if turned and header.orientation > 1 and rows:
-        rows = [_turn(row, header) for row in rows]
+        rows = [_mapped(row, partial(_turn, header)) for row in rows]
         message = f"labels of {entry.image.name} were turned upright, as its EXIF tag turns the image"
         problems.append(Problem("turned", entry.file, message))
     return rows
 
 
-def _turn(row: Row, header: Header) -> Row:
+def _mapped(row: Row, move: Callable[[Any, Any, Any, Any], Edges]) -> Row:
+    """`move` takes a box's edges. An outline's points go through it as boxes with no size."""
     name, x1, y1, x2, y2, kind, line = row
+    moved: Row = name, *move(x1, y1, x2, y2), kind, line
+    if not (outline := outline_of(row)):
+        return moved
+    parts = tuple(np.column_stack(move(x, y, x, y)[:2]) for x, y in (part.T for part in outline.parts))
+    return outlined(moved, replace(outline, parts=parts))
+
+
+def _turn(header: Header, x1: Any, y1: Any, x2: Any, y2: Any) -> Edges:
     if header.orientation >= 5:
         x1, y1, x2, y2 = y1, x1, y2, x2
     if header.orientation in (2, 3, 6, 7):
         x1, x2 = header.width - x2, header.width - x1
     if header.orientation in (3, 4, 7, 8):
         y1, y2 = header.height - y2, header.height - y1
-    return name, x1, y1, x2, y2, kind, line
+    return x1, y1, x2, y2
 
 
 def _boxes(
-    rows: list[Row], header: Header, file: str, numbers: dict[str, int], problems: list[Problem]
+    rows: list[Row],
+    header: Header,
+    file: str,
+    numbers: dict[str, int],
+    problems: list[Problem],
+    outlines: bool,
 ) -> Boxes:
     """Clip, and drop what is empty or repeated. A name that `numbers` lacks is added to it."""
     width, height = header.width, header.height
-    kept: dict[tuple[float, float, float, float, int, int], None] = {}
+    kept: dict[tuple[float, float, float, float, int, int], Outline | None] = {}
 
     def note(kind: str, message: str, remedy: str) -> None:
         where = f"{name} box ({row[1]:.5g}, {row[2]:.5g}, {row[3]:.5g}, {row[4]:.5g})"
@@ -138,11 +158,21 @@ def _boxes(
         box = x1, y1, x2, y2, numbers.setdefault(name, len(numbers)), kind
         if box in kept:
             note("duplicate_box", "is repeated; kept once", "remove the repeat")
-        kept[box] = None
+        outline = outline_of(row) if outlines else None
+        # Drawing a polygon takes memory for each pixel of its edges. NaN fails this test too.
+        if outline and not np.abs(outline.bounds).max() <= 2 * max(width, height):
+            note(
+                "dropped_outline",
+                "has an outline far outside the image; only the box was kept",
+                "draw it again",
+            )
+            outline = None
+        kept[box] = kept.get(box) or outline
     table = np.array(list(kept), np.float32).reshape(-1, 6)
     return Boxes(
         table[:, :4].copy(),
         table[:, 4].astype(np.int64),
         np.ones(len(table), np.float32),
         table[:, 5].astype(np.int8),
+        tuple(kept.values()) if outlines else None,
     )

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from growdet.structures import Boxes, box_iou
+from growdet.structures import Boxes, Outline, box_iou
 
 _PALETTE = ("#38bdf8", "#fb923c", "#4ade80", "#f472b6", "#facc15", "#a78bfa", "#2dd4bf", "#f87171")
 _INK = "#0b1220"  # readable on every class colour
@@ -33,7 +33,7 @@ def draw_boxes(
     tracks: Sequence[int] | None = None,
     points: bool = False,
 ) -> Image.Image:
-    """A copy of `image` with the boxes on it. With `points`, each is a dot at its box's centre."""
+    """A copy of `image` with the boxes, or else their outlines, on it. With `points`, each is a dot."""
     canvas = image.convert("RGB")
     pen = ImageDraw.Draw(canvas, "RGBA")
     line, _ = _pen_sizes(canvas)
@@ -47,6 +47,8 @@ def draw_boxes(
     for i in order:
         if points:
             pen.ellipse(corners[i], colours[i], _INK)
+        elif boxes.outlines and (outline := boxes.outlines[i]):
+            _draw_outline(pen, outline, colours[i], line)
         else:
             pen.rounded_rectangle(
                 corners[i], 2 * line, (*ImageColor.getrgb(colours[i]), 22), colours[i], line
@@ -61,6 +63,16 @@ def draw_boxes(
             continue
         taken = np.vstack([taken, _draw_tag(canvas, text, corners[i], colours[i], taken)])
     return canvas
+
+
+def _draw_outline(pen: ImageDraw.ImageDraw, outline: Outline, colour: str, line: int) -> None:
+    """With its rotated box in a fainter line."""
+    rgb = ImageColor.getrgb(colour)
+    for part in outline.parts:
+        points = (part - 0.5).round().tolist()  # Pillow's coordinates are those of pixels' centres
+        pen.polygon(points, (*rgb, 70))
+        pen.line([*points, *points[:2]], colour, line, "curve")
+    pen.polygon((outline.rotated_box.corners - 0.5).round().tolist(), outline=(*rgb, 170))
 
 
 def draw_region(canvas: Image.Image, points: np.ndarray, text: str) -> None:

@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from growdet.data import rle
 from growdet.data.coco_ids import CocoIds
 from growdet.data.formats import coco, voc, yolo
 from growdet.data.formats.source import CLASS_LIST
@@ -19,7 +20,7 @@ from growdet.errors import DataError
 from growdet.files import atomic
 from growdet.structures import Result
 
-LABEL_SUFFIXES = {"yolo": ".txt", "voc": ".xml"}
+LABEL_SUFFIXES = {"yolo": ".txt", yolo.ORIENTED: ".txt", "voc": ".xml"}
 
 
 def write_stream(results: Iterable[Result], format: str, out: Path | None, ids: CocoIds | None = None) -> int:
@@ -27,7 +28,7 @@ def write_stream(results: Iterable[Result], format: str, out: Path | None, ids: 
     streams = {"jsonl": _Stream(), "csv": _CountStream(), "coco": _CocoStream(ids or CocoIds())}
     if format not in streams:
         raise DataError(
-            f"cannot write predictions as {format}: choose jsonl, coco, csv, yolo, voc, images or crops"
+            f"cannot write predictions as {format}: choose jsonl, coco, csv, yolo, yolo-obb, voc, images or crops"
         )
     stream = streams[format]
     if out is None:
@@ -62,7 +63,8 @@ def label_files(results: Iterable[Result], format: str, stems: MirroredStems) ->
         else:
             if not position:
                 yield CLASS_LIST, class_list(result.classes)
-            text = "".join(f"{row}\n" for row in yolo.label_rows(result.boxes, *size))
+            style = yolo.row_style(format, result.boxes.outlines is not None)
+            text = "".join(f"{row}\n" for row in yolo.label_rows(result.boxes, *size, style))
         yield stems.take(result.name) + LABEL_SUFFIXES[format], text
 
 
@@ -129,10 +131,14 @@ class _CocoStream(_Stream):
 
     def text(self, result: Result) -> str:
         numbers = coco.number_classes(result.classes, self.ids.categories)
-        found = coco.annotations(result.boxes, self._image_id(result.name), numbers, True)
+        boxes, size = result.boxes, (result.width, result.height)
+        found = coco.annotations(boxes, size, self._image_id(result.name), numbers, True)
         text = ""
-        for item, label in zip(found, result.boxes.labels, strict=True):
+        for item, label, outline in zip(found, boxes.labels, boxes.each_outline(), strict=True):
             record = {key: item[key] for key in ("image_id", "category_id", "bbox", "score")}
+            if outline:  # results hold masks, and never polygons
+                record["segmentation"] = rle.encode(outline, *size)
+                record |= {key: item[key] for key in ("area", coco.ORIGIN_KEY)}
             text += self.separator + json.dumps(
                 record | {"file_name": result.name, "category_name": result.classes[label]}
             )

@@ -29,14 +29,18 @@ def read_dataset(
     images: PathLike | None = None,
     stored_frame: bool = False,
     landmarks: bool = False,
+    outlines: bool = False,
 ) -> Dataset:
     """One split of DATA, in any format.
 
     An image with no label file is unlabelled for "train", and has no objects for "eval". `classes` keeps
     only those classes, in that order. `stored_frame` says that labels which declare no image size were
     drawn before the EXIF rotation. `landmarks` reads the keypoints in place of their objects.
+    `outlines` keeps the polygons and masks, beside the boxes.
     """
     source = open_source(path, images, landmarks)
+    if outlines:
+        source.read_outlines()
     chosen = _choose_split(source, split, purpose)
     return _usable(read_split(source, chosen, purpose, stored_frame), source, classes)
 
@@ -65,9 +69,12 @@ def read_splits(
     classes: Sequence[str] | None = None,
     images: PathLike | None = None,
     stored_frame: bool = False,
+    outlines: bool = False,
 ) -> dict[str, Dataset]:
     """Every split, or only `split`, numbered by one list of classes. Unlabelled images stay unlabelled."""
     source = open_source(path, images)
+    if outlines:
+        source.read_outlines()
     splits = {name: read_split(source, name, "train", stored_frame) for name in choose_splits(source, split)}
     problems = dict.fromkeys(problem for dataset in splits.values() for problem in dataset.problems)
     labelled = any(dataset.labelled for dataset in splits.values())  # a test split often has no labels
@@ -91,7 +98,9 @@ def read_split(source: Source, split: str, purpose: Purpose, stored_frame: bool)
         Problem("missing_split", f"split {name}", f"left out: {reason}")
         for name, reason in source.absent.items()
     ]
-    dataset = clean(source.entries(split, problems), source.classes(split), problems, stored_frame)
+    dataset = clean(
+        source.entries(split, problems), source.classes(split), problems, stored_frame, source.outlines
+    )
     if source.nameless(split):  # ids with no names: keep their places
         count = max(map(int, dataset.classes), default=-1) + 1
         dataset = dataset.with_classes([str(number) for number in range(count)])

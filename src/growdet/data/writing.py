@@ -6,9 +6,9 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import yaml
 
@@ -23,7 +23,7 @@ from growdet.data.recognising_output import dataset_files
 from growdet.errors import DataError
 from growdet.files import PathLike, atomic, files_under, refuse_existing
 
-DatasetFormat = Literal["coco", "yolo", "voc"]
+DatasetFormat = Literal["coco", "yolo", "yolo-obb", "voc"]
 _JPEG_SUFFIXES = ".jpg", ".jpeg", ".jfif", ".mpo"
 
 
@@ -60,6 +60,13 @@ def claim_dataset_folder(out: PathLike, inputs: Inputs, overwrite: bool) -> None
     OutputFolder(out, inputs, dataset_files).claim(["."], overwrite)
 
 
+def check_format(format: str, masks: bool = False) -> None:
+    if format not in (formats := get_args(DatasetFormat)):
+        raise DataError(f"cannot write a data set as {format}: choose one of {', '.join(formats)}")
+    if masks and format == "voc":
+        raise DataError("voc has no place for outlines: with --masks, choose coco, yolo or yolo-obb")
+
+
 def write_dataset(
     splits: Mapping[str, Dataset],
     format: DatasetFormat,
@@ -69,16 +76,20 @@ def write_dataset(
     overwrite: bool = False,
 ) -> None:
     """Make the folder `out`, whole or not at all. `overwrite` replaces one that growdet wrote."""
-    writers = {"coco": _write_coco, "yolo": _write_yolo, "voc": _write_voc}
-    if format not in writers:
-        raise DataError(f"cannot write a data set as {format}: choose one of {', '.join(writers)}")
+    check_format(format)
+    # Polygons that only repeat their boxes do not make a set of boxes a set of outlines.
+    every = (
+        each for own in splits.values() for sample in own.samples for each in sample.boxes.outlines or ()
+    )
+    style = yolo.row_style(format, any(each and (each.origin == "box" or not each.is_box) for each in every))
+    write = {"coco": _write_coco, "voc": _write_voc}.get(format) or partial(_write_yolo, style=style)
     out = out.resolve()
     refuse_existing(out, overwrite)
     plan = _plan(splits, model_labelled)
     earlier = out.with_name(f".replaced-{uuid.uuid4().hex[:12]}")
     try:
         with atomic(out) as folder:
-            writers[format](plan, folder)
+            write(plan, folder)
             write_record(folder, files_under(folder))
             claim_dataset_folder(out, Inputs(files=[item.sample.path for item in plan.items]), overwrite)
             if out.exists():
@@ -137,7 +148,8 @@ def _write_coco(plan: _Plan, folder: Path) -> None:
         _put(folder / name, item)
         image = {"id": ids[item], "file_name": name, "width": sample.width, "height": sample.height}
         images.append(image | ({} if sample.target else {"unlabelled": True}))
-        for found in coco.annotations(sample.boxes, ids[item], plan.category_ids, plan.model_labelled):
+        size = sample.width, sample.height
+        for found in coco.annotations(sample.boxes, size, ids[item], plan.category_ids, plan.model_labelled):
             annotations.append({"id": len(annotations) + 1} | found)
     document: dict[str, Any] = {}
     if list(plan.splits) != [WHOLE]:
@@ -153,7 +165,7 @@ def _write_coco(plan: _Plan, folder: Path) -> None:
     _put(folder / "annotations.json", json.dumps(document))
 
 
-def _write_yolo(plan: _Plan, folder: Path) -> None:
+def _write_yolo(plan: _Plan, folder: Path, style: yolo.RowStyle) -> None:
     places: dict[_Item, str] = {}
     kinds, values = {}, {}
     settings: dict[str, Any] = {}
@@ -167,7 +179,7 @@ def _write_yolo(plan: _Plan, folder: Path) -> None:
             places[item] = f"images/{key}/{item.name}"
             _put(folder / places[item], item)
             if sample.target:
-                rows = yolo.label_rows(sample.boxes, sample.width, sample.height)
+                rows = yolo.label_rows(sample.boxes, sample.width, sample.height, style)
                 _put(folder / label, _lines(rows))
                 if marked := yolo.marked_rows(rows, sample.boxes):
                     kinds[label] = marked

@@ -1,6 +1,6 @@
 """The one box type, and the one target type built on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Literal
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from growdet.structures.geometry import Affine, Floats
+from growdet.structures.outlines import Outline
 
 # All three are told in boxes. A class covers its image, and a landmark is the centre of a small box.
 Task = Literal["boxes", "classification", "landmarks"]
@@ -32,12 +33,15 @@ class Boxes:
     labels: NDArray[np.int64]  # (N,) indices into a list of class names
     scores: Floats  # (N,) from 0 to 1; 1 for a true label
     kinds: NDArray[np.int8]  # (N,) of Kind
+    outlines: tuple[Outline | None, ...] | None = None  # one for each box, if outlines were asked for
 
     def __post_init__(self) -> None:
         count = len(self.xyxy)
         shapes = [self.xyxy.shape, self.labels.shape, self.scores.shape, self.kinds.shape]
         if shapes != [(count, 4), (count,), (count,), (count,)]:
             raise ValueError(f"expected shapes (N, 4), (N,), (N,), (N,), got {shapes}")
+        if self.outlines is not None and len(self.outlines) != count:
+            raise ValueError(f"expected {count} outlines, got {len(self.outlines)}")
 
     @classmethod
     def of(
@@ -61,7 +65,11 @@ class Boxes:
     def join(cls, parts: Sequence[Boxes]) -> Boxes:
         if not parts:
             return cls.of()
-        return cls(*map(np.concatenate, zip(*(part._fields() for part in parts), strict=True)))
+        xyxy, labels, scores, kinds = map(np.concatenate, zip(*(p._fields() for p in parts), strict=True))
+        joined = cls(xyxy, labels, scores, kinds)
+        if all(part.outlines is None for part in parts):
+            return joined
+        return joined.with_outlines(outline for part in parts for outline in part.each_outline())
 
     def _fields(self) -> tuple[NDArray[Any], ...]:
         return self.xyxy, self.labels, self.scores, self.kinds
@@ -70,7 +78,18 @@ class Boxes:
         return len(self.xyxy)
 
     def __getitem__(self, index: slice | list[int] | NDArray[Any]) -> Boxes:
-        return Boxes(*(field[index] for field in self._fields()))
+        outlines = self.outlines and tuple(self.outlines[at] for at in np.arange(len(self))[index])
+        return Boxes(self.xyxy[index], self.labels[index], self.scores[index], self.kinds[index], outlines)
+
+    def with_outlines(self, outlines: Iterable[Outline | None]) -> Boxes:
+        return replace(self, outlines=tuple(outlines))
+
+    def each_outline(self) -> tuple[Outline | None, ...]:
+        return self.outlines or (None,) * len(self)
+
+    def shapes(self) -> list[Outline]:
+        """Each object's outline, or else its box as one."""
+        return [own or Outline.of_box(box) for own, box in zip(self.each_outline(), self.xyxy, strict=True)]
 
     @property
     def objects(self) -> Boxes:
@@ -87,10 +106,11 @@ class Boxes:
         return (self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2
 
     def moved(self, affine: Affine) -> Boxes:
-        return replace(self, xyxy=affine.map_boxes(self.xyxy).astype(np.float32))
+        outlines = self.outlines and tuple(each and each.moved(affine) for each in self.outlines)
+        return replace(self, xyxy=affine.map_boxes(self.xyxy).astype(np.float32), outlines=outlines)
 
     def clipped(self, window: tuple[float, float, float, float]) -> Boxes:
-        """Cut to `window`. A box outside it is kept, with no area."""
+        """Cut the boxes, but not their outlines, to `window`. A box outside it is kept, with no area."""
         return replace(self, xyxy=self.xyxy.clip(window[:2] * 2, window[2:] * 2).astype(np.float32))
 
     def relabelled(self, table: ArrayLike) -> Boxes:

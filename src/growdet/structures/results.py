@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from growdet.structures.boxes import Boxes, Task
+from growdet.structures.outlines import Outline
+from growdet.structures.polygons import RotatedBox
 
 UNKNOWN = "(unknown)"  # the last class under --unknown; formats that need a name for it write this one
 
@@ -15,11 +17,43 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     track: int | None = None  # the same in every frame that shows this object
+    outline: Outline | None = field(default=None, repr=False, compare=False)  # with `masks=True`
 
     @property
     def point(self) -> tuple[float, float]:
         """The box's centre, which is where a landmark is."""
         return (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
+
+    @property
+    def polygon(self) -> list[list[float]] | None:
+        """The outline's points, each as [x, y]."""
+        return self.outline.polygon.round(2).tolist() if self.outline else None
+
+    @property
+    def rotated_box(self) -> RotatedBox | None:
+        """The smallest rectangle around the outline, at any angle."""
+        return self.outline.rotated_box if self.outline else None
+
+    @property
+    def area(self) -> float | None:
+        """Inside the outline, in square pixels."""
+        return self.outline.area if self.outline else None
+
+    @property
+    def from_box(self) -> bool:
+        """No outline was found, so the polygon, the rotated box and the area are those of the box."""
+        return self.outline is not None and self.outline.origin == "box"
+
+    def outline_fields(self) -> dict[str, Any]:
+        """What an outline adds to a detection in a file of results."""
+        if not self.outline:
+            return {}
+        return {
+            "polygon": self.polygon,
+            "rotated_box": [round(value, 2) for value in self.outline.rotated_box],
+            "area": round(self.outline.area, 2),
+            "from_box": self.from_box,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +82,9 @@ class Result:
         boxes = self.boxes
         tracks = [None] * len(self) if self.tracks is None else self.tracks
         rows = zip(boxes.xyxy.tolist(), boxes.labels, boxes.scores.tolist(), tracks, strict=True)
-        for box, label, score, track in rows:
+        for (box, label, score, track), outline in zip(rows, boxes.each_outline(), strict=True):
             name = self.classes[label]
-            yield Detection(None if name == UNKNOWN else name, score, tuple(box), track)
+            yield Detection(None if name == UNKNOWN else name, score, tuple(box), track, outline)
 
     def to_dict(self) -> dict[str, Any]:
         """One line of the jsonl format."""
@@ -58,6 +92,7 @@ class Result:
             {"class": found.name, "score": round(found.score, 5), "box": [round(v, 2) for v in found.box]}
             | ({} if found.track is None else {"track": found.track})
             | ({"point": [round(v, 2) for v in found.point]} if self.task == "landmarks" else {})
+            | found.outline_fields()
             for found in self
         ]
         line: dict[str, Any] = {"image": self.image, "width": self.width, "height": self.height}

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import hotcoco
 
+from growdet.data import rle
 from growdet.data.dataset import Problem, Sample
 from growdet.data.formats.locating import LABEL_FOLDERS, child, children, split_index
 from growdet.data.formats.parsing import FileFault, expecting, is_json_list, noting, peek, read_json
@@ -22,13 +24,16 @@ from growdet.data.formats.source import (
     class_name,
     flagged_kind,
     landmark_rows,
+    outlined,
+    polygon_outline,
     split_role,
     split_word,
     turned_bounds,
 )
-from growdet.structures import Boxes, Kind
+from growdet.structures import Boxes, Kind, Outline
 
 SPLITS_KEY = "growdet_splits"  # growdet writes every split to one file, and lists each one's image ids here
+ORIGIN_KEY, _MADE = "outline", ("model", "box")  # marks an annotation whose outline no person drew
 _A_MASK, _A_POLYGON = {"counts": ""}, [[0]]  # what stands for an outline that was not kept
 
 
@@ -75,6 +80,10 @@ class Coco(Source):
                 }
             self.files = dict.fromkeys(self.members, files[0]) or self.files
         self.splits = list(self.files)
+
+    def read_outlines(self) -> None:
+        super().read_outlines()
+        self._documents.clear()
 
     def classes(self, split: str) -> list[str]:
         return list(self.category_ids(split))
@@ -135,7 +144,7 @@ class Coco(Source):
 
     def _document(self, file: Path) -> dict[str, Any]:
         if file not in self._documents:
-            document = read_json(file, object_hook=_without_masks)
+            document = read_json(file, object_hook=None if self.outlines else _without_masks)
             keys = ("images", "categories", "annotations")
             if isinstance(document, dict) and "images" in document:
                 document.setdefault("annotations", [])
@@ -183,7 +192,9 @@ class Coco(Source):
                 row: Row = name, *_box(found), _kind(found), None
                 own = rows[str(_identifier(found["image_id"]))]
                 if not self.landmarks:
-                    own.append(row)
+                    own.append(
+                        outlined(row, _outline(found, file, position, problems)) if self.outlines else row
+                    )
                     continue
                 with expecting(f"annotation {position} to have x, y and visibility for each keypoint", file):
                     points = landmarks[str(_identifier(found["category_id"]))]
@@ -223,6 +234,24 @@ def _box(annotation: dict[str, Any]) -> Corners:
     return turned_bounds((x, y, x + width, y + height), degrees)
 
 
+def _outline(
+    annotation: dict[str, Any], file: Path, position: int, problems: list[Problem]
+) -> Outline | None:
+    """A faulty outline does not cost the object its box."""
+    if not (given := annotation.get("segmentation")):
+        return None
+    try:
+        with expecting(f"annotation {position} to have polygons or a mask as its segmentation", file):
+            if isinstance(given, dict):
+                return rle.decode(given)
+            outline = polygon_outline(*given) if isinstance(given[0], list) else polygon_outline(given)
+    except FileFault as fault:
+        problems.append(Problem("dropped_outline", str(file), fault.problem.message, "only its box was kept"))
+        return None
+    origin = annotation.get(ORIGIN_KEY)
+    return replace(outline, origin=origin) if outline and origin in _MADE else outline
+
+
 def _kind(annotation: dict[str, Any]) -> Kind:
     if annotation.get("difficult") in (1, "1"):
         return Kind.DIFFICULT
@@ -259,18 +288,27 @@ def number_classes(classes: Sequence[str], given: Mapping[str, int]) -> list[int
 
 
 def annotations(
-    boxes: Boxes, image_id: int | str, category_ids: Sequence[int], scored: bool
+    boxes: Boxes, size: tuple[int, int], image_id: int | str, category_ids: Sequence[int], scored: bool
 ) -> Iterator[dict[str, Any]]:
     """A difficult object is written as a crowd too, since that is how COCO's metric ignores a box."""
     fields = boxes.xyxy.tolist(), boxes.labels.tolist(), boxes.scores.tolist(), boxes.kinds.tolist()
-    for (x1, y1, x2, y2), label, score, kind in zip(*fields, strict=True):
+    for (x1, y1, x2, y2), label, score, kind, outline in zip(*fields, boxes.each_outline(), strict=True):
         yield {
             "image_id": image_id,
             "category_id": category_ids[label],
             "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
             "area": round((x2 - x1) * (y2 - y1), 3),
             "segmentation": [],
+            **(_outline_fields(outline, size) if outline else {}),
             "iscrowd": int(kind in (Kind.CROWD, Kind.DIFFICULT)),
             **({"difficult": 1} if kind == Kind.DIFFICULT else {}),
             **({"score": round(score, 5)} if scored else {}),
         }
+
+
+def _outline_fields(outline: Outline, size: tuple[int, int]) -> dict[str, Any]:
+    polygons = [part.round(3).ravel().tolist() for part in outline.parts]
+    return {
+        "area": round(outline.area, 3),
+        "segmentation": rle.encode(outline, *size) if outline.origin == "mask" else polygons,
+    } | ({ORIGIN_KEY: outline.origin} if outline.origin in _MADE else {})

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from growdet.data import rle
 from growdet.data.dataset import Problem
 from growdet.data.formats.locating import IMAGE_FOLDERS, ImageIndex, child, exists
 from growdet.data.formats.parsing import FileFault, Node, expecting, noting, read_xml
@@ -21,10 +22,12 @@ from growdet.data.formats.source import (
     ellipse_bounds,
     flagged_kind,
     not_a_box,
+    outlined,
     plain_name,
+    polygon_outline,
     turned_bounds,
 )
-from growdet.structures import Kind
+from growdet.structures import Affine, Kind, Outline
 
 Frame = tuple[Node, list[Node]]  # an image and its shapes
 
@@ -67,9 +70,8 @@ class Cvat(Source):
                     expecting(f"a {shape.tag} with a label and a place", self.file, shape.line),
                 ):
                     if shape.tag in ("box", "polygon", "ellipse", "mask"):
-                        rows.append(
-                            (class_name(shape.attrib["label"]), *_box(shape), _kind(shape), shape.line)
-                        )
+                        row: Row = class_name(shape.attrib["label"]), *_box(shape), _kind(shape), shape.line
+                        rows.append(outlined(row, _outline(shape)) if self.outlines else row)
                     elif shape.tag != "tag":
                         problems.append(not_a_box(self.file, shape.tag, shape.line))
             with noting(problems), expecting("an image with a name and a size", self.file, image.line):
@@ -136,13 +138,30 @@ def _kind(shape: Node) -> Kind:
     return flagged_kind({flag.get("name", ""): flag.text for flag in shape.children("attribute")})
 
 
+def _points(shape: Node) -> list[tuple[float, float]]:
+    return [
+        (float(x), float(y)) for x, y in (point.split(",") for point in shape.attrib["points"].split(";"))
+    ]
+
+
+def _outline(shape: Node) -> Outline | None:
+    if shape.tag == "polygon":
+        return polygon_outline(_points(shape))
+    if shape.tag != "mask" or not shape.get("rle"):
+        return None
+    left, top, right, bottom = _box(shape)
+    # Its runs go along the rows of its box. COCO's go down columns, so they give the mask transposed.
+    counts = [int(count) for count in shape.attrib["rle"].split(",")]
+    outline = rle.decode({"size": [int(right - left), int(bottom - top)], "counts": counts})
+    return outline and Outline((outline.polygon[:, ::-1],), "mask").moved(Affine(1, 1, left, top))
+
+
 def _box(shape: Node) -> Corners:
     def numbers(*names: str) -> list[float]:
         return [float(shape.attrib[name]) for name in names]
 
     if shape.tag == "polygon":
-        pairs = (point.split(",") for point in shape.attrib["points"].split(";"))
-        return bounds([(float(x), float(y)) for x, y in pairs])
+        return bounds(_points(shape))
     if shape.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         return left, top, left + width, top + height

@@ -17,6 +17,8 @@ from growdet.data.formats.source import (
     class_name,
     ellipse_bounds,
     not_a_box,
+    outlined,
+    polygon_outline,
     turned_bounds,
 )
 from growdet.data.images import IMAGE_SUFFIXES
@@ -116,7 +118,8 @@ def _record(image: str, regions: list[Region], file: Path, problems: list[Proble
             size = float(region["original_width"]), float(region["original_height"])
         labels = [name for key, names in region.items() if key.endswith("labels") for name in names]
         box = _box(region, *(size or (1, 1)))
-        rows += [(class_name(name), *box, Kind.OBJECT, None) for name in labels or [""]]
+        outline = polygon_outline([(float(x) / 100, float(y) / 100) for x, y in region.get("points", ())])
+        rows += [outlined((class_name(name), *box, Kind.OBJECT, None), outline) for name in labels or [""]]
     return Record(image, rows, size, relative=True)
 
 

@@ -6,7 +6,15 @@ from pathlib import Path
 from growdet.data.dataset import Problem
 from growdet.data.formats.parsing import MAX_LIST_BYTES, expecting, noting, read_json
 from growdet.data.formats.sidecars import Parsed, Sidecars
-from growdet.data.formats.source import Row, bounds, class_name, not_a_box
+from growdet.data.formats.source import (
+    Row,
+    bounds,
+    class_name,
+    not_a_box,
+    outline_of,
+    outlined,
+    polygon_outline,
+)
 from growdet.structures import Kind
 
 RESERVED_NAMES = ("__ignore__", "_background_")  # LabelMe's lists of labels begin with these
@@ -42,11 +50,18 @@ class LabelMe(Sidecars):
                     (x, y), radius = points[0], math.dist(*points)
                     points = [(x - radius, y - radius), (x + radius, y + radius)]
                 group = shape.get("group_id") if form == "polygon" else None
+                parts = [points] if form == "polygon" and self.outlines else []
                 if group is not None and (name, group) in groups:
                     first = groups[name, group]
-                    rows[first] = (name, *bounds([*points, rows[first][1:3], rows[first][3:5]]), 0, None)
+                    box, earlier = (
+                        bounds([*points, rows[first][1:3], rows[first][3:5]]),
+                        outline_of(rows[first]),
+                    )
+                    rows[first] = outlined(
+                        (name, *box, 0, None), polygon_outline(*(earlier.parts if earlier else ()), *parts)
+                    )
                 else:
                     kind = Kind.DIFFICULT if shape.get("difficult") is True else Kind.OBJECT
-                    rows.append((name, *bounds(points), kind, None))
+                    rows.append(outlined((name, *bounds(points), kind, None), polygon_outline(*parts)))
                     groups[name, group] = len(rows) - 1
         return str(document.get("imagePath") or ""), size, rows

@@ -12,7 +12,16 @@ from growdet.data.dataset import Problem
 from growdet.data.formats.class_lists import settings_names
 from growdet.data.formats.listing import Listing, Record
 from growdet.data.formats.parsing import FileFault, expecting, noting, peek, read_json_lines
-from growdet.data.formats.source import LARGEST_SHARE, Entry, Row, around, bounds, numbered_class
+from growdet.data.formats.source import (
+    LARGEST_SHARE,
+    Entry,
+    Row,
+    around,
+    bounds,
+    numbered_class,
+    outlined,
+    polygon_outline,
+)
 from growdet.structures import Kind
 
 _BOXES, _OUTLINES = ("boxes", "bboxes", "pose"), ("segments", "obb")
@@ -74,5 +83,6 @@ def _rows(annotations: dict[str, Any], names: Sequence[str], line: int) -> list[
             raise ValueError(f"a row of {key} is not a class and its corners")
         if max(box[2] - box[0], box[3] - box[1]) > LARGEST_SHARE:
             raise ValueError("the values look like pixels")
-        rows.append((numbered_class(label, names), *box, Kind.OBJECT, line))
+        row: Row = numbered_class(label, names), *box, Kind.OBJECT, line
+        rows.append(row if key in _BOXES else outlined(row, polygon_outline(values)))
     return rows

@@ -7,10 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from growdet.data.dataset import Problem
 from growdet.errors import DataError
-from growdet.structures import LANDMARK_SHARE, Kind
+from growdet.structures import LANDMARK_SHARE, Floats, Kind, Outline
 
 Row = tuple[str, float, float, float, float, int, int | None]  # class name, x1, y1, x2, y2, Kind, line
 Corners = tuple[float, float, float, float]
@@ -34,6 +37,30 @@ def split_word(name: str) -> str | None:
     return next(filter(split_role, reversed(re.split(r"[-_. ]", name))), None)
 
 
+class OutlinedRow(tuple[str, float, float, float, float, int, int | None]):
+    """A Row that was drawn as polygons or a mask. The outline is in the same frame as the box."""
+
+    outline: Outline
+
+
+def outlined(row: Row, outline: Outline | None) -> Row:
+    if outline is None:
+        return row
+    richer = OutlinedRow(row)
+    richer.outline = outline
+    return richer
+
+
+def outline_of(row: Row) -> Outline | None:
+    return row.outline if isinstance(row, OutlinedRow) else None
+
+
+def polygon_outline(*polygons: Sequence[Any] | Floats) -> Outline | None:
+    """Each polygon is a list of points, or of x and y in turn. One of under three points encloses nothing."""
+    parts = (np.array(polygon, np.float64).reshape(-1, 2) for polygon in polygons)
+    return Outline(kept) if (kept := tuple(part for part in parts if len(part) > 2)) else None
+
+
 @dataclass(slots=True)
 class Entry:
     """One image, before it has been opened."""
@@ -52,6 +79,7 @@ class Source(ABC):
     format: str
     splits: list[str]
     landmarks = False  # its rows are keypoints in place of objects
+    outlines = False  # its rows' outlines are wanted; otherwise a format may save itself reading them
     absent: Mapping[str, str] = {}  # splits that it names but lacks, each with the reason
     peers: Sequence[Source] = ()  # if it is one split's folder, the folders of all the splits
     place: Path | None = None  # the whole data set's folder
@@ -82,6 +110,9 @@ class Source(ABC):
             )
         self.landmarks = True
 
+    def read_outlines(self) -> None:
+        self.outlines = True
+
 
 class SplitFolders(Source):
     """A folder for each split, each a data set of its own."""
@@ -96,6 +127,11 @@ class SplitFolders(Source):
     def read_landmarks(self) -> None:
         for part in self.parts.values():
             part.read_landmarks()
+
+    def read_outlines(self) -> None:
+        super().read_outlines()
+        for part in self.parts.values():
+            part.read_outlines()
 
     def _part(self, split: str) -> tuple[Source, str]:
         return self.parts[split], self.parts[split].splits[0]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from math import isfinite
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from growdet.data.dataset import Problem
 from growdet.data.formats.class_lists import NAME_FILES, ClassLists
@@ -40,6 +40,8 @@ from growdet.data.formats.source import (
     bounds,
     landmark_rows,
     numbered_class,
+    outlined,
+    polygon_outline,
     split_role,
 )
 from growdet.data.formats.unread import foreign_rows, row_format
@@ -51,6 +53,8 @@ KINDS_FILE = (
     "ignored.json"  # YOLO cannot mark a crowd or a difficult object, so growdet lists their rows here
 )
 OTHER_SPLITS = "splits"  # the YAML key under which growdet puts splits other than train, val and test
+ORIENTED = "yolo-obb"  # the format whose rows are the four corners of a rotated box
+RowStyle = Literal["box", "segment", "oriented"]
 _OTHER_FILES = {*NAME_FILES, "train.txt", "val.txt", "valid.txt", "test.txt"}
 _ROW_REMEDY = "write rows as 0 0.5 0.5 0.2 0.4"
 
@@ -227,6 +231,8 @@ class Yolo(Source):
                     rows += landmark_rows(
                         found, self._points(name), list(map(float, values)), self.pose.values
                     )
+                elif self.outlines and len(fields) > 6 and not self.keypoints:
+                    rows.append(outlined(found, polygon_outline(fields[1:])))
                 else:
                     rows.append(found)
             except _BadRow as fault:
@@ -374,12 +380,24 @@ def _with_renamed(
     return list(by_image.items())
 
 
-def label_rows(boxes: Boxes, width: int, height: int) -> list[str]:
-    rows = []
-    for label, (x1, y1, x2, y2) in zip(boxes.labels.tolist(), boxes.xyxy.tolist(), strict=True):
-        shares = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
-        rows.append(" ".join([str(label), *(f"{share:.7f}" for share in shares)]))
-    return rows
+def label_rows(boxes: Boxes, width: int, height: int, style: RowStyle = "box") -> list[str]:
+    """Other tools take all of a file's rows to be of one style, so a box with no outline gives its corners."""
+    if style == "box":
+        shares = [
+            [(x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height]
+            for x1, y1, x2, y2 in boxes.xyxy.tolist()
+        ]
+    else:
+        points = (each.polygon if style == "segment" else each.rotated_box.corners for each in boxes.shapes())
+        shares = [((each / (width, height)).clip(0, 1) + 0).ravel().tolist() for each in points]  # no -0.0
+    return [
+        " ".join([str(label), *(f"{share:.7f}" for share in own)])
+        for label, own in zip(boxes.labels.tolist(), shares, strict=True)
+    ]
+
+
+def row_style(format: str, has_outlines: bool) -> RowStyle:
+    return "oriented" if format == ORIENTED else "segment" if has_outlines else "box"
 
 
 def marked_rows(rows: Sequence[str], boxes: Boxes) -> dict[str, str]:
