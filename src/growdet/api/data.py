@@ -10,7 +10,7 @@ from growdet.data.checking import CheckReport, check_dataset
 from growdet.data.dataset import Dataset
 from growdet.data.inputs import Inputs
 from growdet.data.reading import read_splits
-from growdet.data.writing import DatasetFormat, claim_dataset_folder, write_dataset
+from growdet.data.writing import DatasetFormat, check_format, claim_dataset_folder, write_dataset
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.progress import SILENT, Watcher
@@ -75,14 +75,26 @@ def convert(
     *,
     format: DatasetFormat,
     out: PathLike,
+    masks: bool = False,
     overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
     watcher: Watcher = SILENT,
     **options: Unpack[DataOptions],
 ) -> Path:
-    """Write DATA again in another format, with copies of its images. Returns the new folder."""
+    """Write DATA again in another format, with copies of its images. Returns the new folder.
+
+    With `masks`, each object that has only a box gets an outline, and the set is marked as model-labelled.
+    """
+    check_format(format, masks)
     claim_dataset_folder(out, Inputs(data=[data], images=options.get("images")), overwrite)
-    splits = read_splits(data, **options)
+    splits = read_splits(data, outlines=format != "voc", **options)
     for name, dataset in splits.items():
         introduce(name, dataset, watcher)
-    write_dataset(splits, format, Path(out), overwrite=overwrite)
+    if masks:
+        from growdet.inference.masks.outliner import load_outliner, outline_dataset
+
+        outliner = load_outliner(device, precision)
+        splits = {name: outline_dataset(dataset, outliner, watcher) for name, dataset in splits.items()}
+    write_dataset(splits, format, Path(out), model_labelled=masks, overwrite=overwrite)
     return Path(out)

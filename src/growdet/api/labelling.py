@@ -14,7 +14,7 @@ from growdet.data.inputs import Inputs
 from growdet.data.naming import UniqueStems
 from growdet.data.sources import is_video, media_paths
 from growdet.data.video import frames_apart
-from growdet.data.writing import DatasetFormat, claim_dataset_folder, write_dataset
+from growdet.data.writing import DatasetFormat, check_format, claim_dataset_folder, write_dataset
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike
 from growdet.methods import selection
@@ -22,7 +22,6 @@ from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures import Target
 from growdet.workspace.existing import read_existing
 
-FORMATS = "coco", "yolo", "voc"
 FAINT = 0.05  # the least score that counts as a hint of an object
 
 Surveys = tuple[
@@ -37,6 +36,7 @@ def label(
     next: int | None = None,
     conf: float | None = None,
     format: DatasetFormat | None = None,
+    masks: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     precision: str | None = None,
@@ -45,13 +45,14 @@ def label(
     """Write what the model finds as a data set that is marked as model-labelled. Returns its folder.
 
     With `next`, it holds only so many images: those whose true labels would teach the model the most.
-    A video gives a frame for each second.
+    A video gives a frame for each second. With `masks`, each object has an outline too.
     """
     if next is not None and next < 1:
         raise GrowdetError(f"--next is {next}, and must be 1 or more")
     check_conf(conf)
-    if format not in (None, *FORMATS):
-        raise GrowdetError(f"cannot write a data set as {format}: choose one of {', '.join(FORMATS)}")
+    check_format(format or "coco", masks)
+    if format == "yolo-obb" and not masks:
+        raise GrowdetError("yolo-obb holds rotated boxes, which come from outlines: add --masks")
     loaded = load(model, device=device, precision=precision)
     if loaded.card.task == "landmarks":
         raise GrowdetError(
@@ -64,7 +65,7 @@ def label(
         if next:
             images = _most_useful(loaded, _not_yet_labelled(images, sources, watcher), next, watcher)
         samples = []
-        for result in predict(loaded, *images, conf=conf, watcher=watcher):
+        for result in predict(loaded, *images, conf=conf, masks=masks, watcher=watcher):
             samples.append(Sample(Path(result.image), result.width, result.height, Target(result.boxes)))
             watcher.advance(Progress("labelling", len(samples) / len(images)))
         dataset = Dataset(loaded.classes, samples)

@@ -23,6 +23,7 @@ from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike
 from growdet.inference import predictor, tracking
 from growdet.inference.counting import Counting, Line, Zone
+from growdet.inference.masks.outliner import outliner_for
 from growdet.inference.overlap import overlapped
 from growdet.inference.prediction import Prediction
 from growdet.inference.tracking import Tracker as Tracker
@@ -52,6 +53,7 @@ def predict(
     conf: float | None = None,
     classes: Sequence[str] | None = None,
     unknown: bool = False,
+    masks: bool = False,
     max_detections: int = MAX_DETECTIONS,
     tile: bool = False,
     tile_size: int | None = None,
@@ -93,13 +95,24 @@ def predict(
     threshold = loaded.card.threshold if conf is None else conf
     if unknown:
         loaded, classes = loaded.with_unknown(threshold), classes and [*classes, UNKNOWN]
+    outliner = outliner_for(loaded.card, *loaded.device_options) if masks else None
     watcher = watcher if not group or group.is_rank_zero else Follower()
     pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
-    find = partial(
-        predictor.attempt, runner, rule, threshold * (tracking.WEAK if tracker else 1), max_detections
-    )
+    least = threshold * (tracking.WEAK if tracker else 1)
+    labels = [*map(loaded.classes.index, classes or ())]
+
+    def find(image: predictor.ImageLike) -> Prediction | DataError:
+        try:
+            found = predictor.run(runner, predictor.prepare(image, rule), least, max_detections)
+            boxes = found.boxes
+            boxes = boxes[np.isin(boxes.labels, labels)] if labels else boxes
+            if outliner:  # weaker boxes serve the tracker alone
+                boxes = outliner(found.picture(), boxes, boxes.scores > threshold)
+        except DataError as error:  # returned, so that the work on the images after it goes on
+            return error
+        return replace(found, boxes=boxes)
 
     pending: deque[str] = deque()  # the names of the images that have been handed out
 
@@ -125,14 +138,13 @@ def predict(
 
     paired = any(isinstance(source, list | tuple | Iterator) for source in sources)
     stream = _readable(outcomes(), pictures.single, paired, watcher)
-    stream = _of_classes(stream, [*map(loaded.classes.index, classes)]) if classes else stream
     if tracker:
         stream = _counted(stream, partial(tracker.update, conf=threshold, line=crossed, zone=area))
     elif area:
         stream = _counted(stream, partial(Counting().update, zone=area))
     stream = _naming_the_cap(stream, watcher)
     inputs = Inputs(models=[loaded.path], sources=list(_named(sources)))
-    return Predictions(stream, pictures, inputs, watcher, not group or group.is_rank_zero, agree)
+    return Predictions(stream, pictures, inputs, watcher, masks, not group or group.is_rank_zero, agree)
 
 
 def _named(sources: Iterable[Any]) -> Iterator[PathLike]:
@@ -165,11 +177,6 @@ def _readable(
             yield outcome
     if not any_read:
         raise DataError("no image of the source can be read")
-
-
-def _of_classes(predictions: Iterable[Prediction], labels: Sequence[int]) -> Iterator[Prediction]:
-    for each in predictions:
-        yield replace(each, boxes=each.boxes[np.isin(each.boxes.labels, labels)])
 
 
 def _counted(

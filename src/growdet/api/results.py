@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from growdet.data.coco_ids import CocoIds, find_ids
+from growdet.data.formats.yolo import ORIENTED
 from growdet.data.images import IMAGE_SUFFIXES
 from growdet.data.inputs import Inputs, InTheWay
 from growdet.data.live import Live
@@ -17,6 +18,7 @@ from growdet.data.output_folder import OutputFolder
 from growdet.data.predictions import LABEL_SUFFIXES, label_files, write_stream
 from growdet.data.recognising_output import prediction_files
 from growdet.data.sources import Pictures, is_video
+from growdet.data.writing import check_format
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike
 from growdet.inference.counting import Counts
@@ -54,6 +56,7 @@ class Predictions(Iterator[Prediction]):
     _pictures: Pictures
     _inputs: Inputs
     _watcher: Watcher
+    _outlined: bool = False
     leads: bool = True  # under torchrun, whether this is the process that writes
     _agree: Callable[[Callable[[], Any]], Any] = alone
     totals: dict[str, Counts] = field(default_factory=dict)  # of tracks so far, by video or as "images"
@@ -114,6 +117,10 @@ class Predictions(Iterator[Prediction]):
 
     def _writer(self, out: Path | None, format: str, overwrite: bool, annotations: PathLike | None) -> Writer:
         """Every refusal that can be foreseen comes here, before anything is predicted."""
+        if format == "voc":
+            check_format(format, self._outlined)
+        if format == ORIENTED and not self._outlined:
+            raise GrowdetError(f"{format} holds rotated boxes, which come from outlines: add --masks")
         if format not in FOLDER_FORMATS:
             return self._stream_writer(out, format, overwrite, annotations)
         if out is None:

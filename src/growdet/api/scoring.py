@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from growdet.api.data import DataOptions, introduce
+from growdet.api.mask_scoring import MaskScorer
 from growdet.api.model import Model, ModelLike, load
 from growdet.api.predicting import check_conf
 from growdet.data.dataset import Dataset, Sample
@@ -59,6 +60,7 @@ def evaluate(
     conf: float | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
+    masks: bool = False,
     tile: bool = False,
     tile_size: int | None = None,
     nearest_mean: bool = False,
@@ -71,7 +73,7 @@ def evaluate(
     """COCO's AP on DATA's validation split, and precision and recall at `conf` or the model's threshold.
 
     An `out` that ends in .html gets a report. One that ends in .safetensors gets a copy of the model with `conf` as
-    its threshold.
+    its threshold. With `masks`, the result's `own` has mask AP against DATA's polygons.
     """
     check_conf(conf)
     if out is not None:
@@ -82,7 +84,7 @@ def evaluate(
     stores = out is not None and Path(out).suffix.lower() == MODEL_SUFFIX
     tuned = load(model).with_threshold(conf) if stores and conf is not None else None
     task = loaded.card.task
-    read = read_dataset(data, purpose="eval", landmarks=task == "landmarks", **options)
+    read = read_dataset(data, purpose="eval", landmarks=task == "landmarks", outlines=masks, **options)
     if task == "classification" and not read.crops:
         raise DataError(
             f"a {loaded.card.architecture} names whole images: score it on a folder for each class"
@@ -92,10 +94,13 @@ def evaluate(
     dataset = numbered_as(read, loaded.card.classes, watcher)
     card = loaded.card.but(input=rule, threshold=loaded.card.threshold if conf is None else conf)
     unnamed = [label for label, name in enumerate(dataset.classes) if name not in read.classes]
+    mask_scorer = MaskScorer(loaded, dataset, watcher) if masks else None
     scored = _Scored(*_detect(loaded, card, dataset, watcher), "validation", unnamed=unnamed)
     if not scored.found:
         raise DataError(f"no image of {data} can be read")
     result = scored.metrics(dataset.classes, card.threshold, task)
+    if mask_scorer:
+        result = mask_scorer.added_to(result, scored.samples, scored.found)
     if taught := _count_taught(card, scored.samples, dataset.classes):
         watcher.warn(
             f"the model was trained on {taught} of these {result.images} photos, so it will do worse on new ones"

@@ -50,6 +50,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--unknown": _switch("also report objects that match no class, with a null class"),
     "distill sources": {"metavar": "SOURCE", "nargs": "*", "help": "more photos or videos, with no labels"},
     "--fps": _number(float, "N", "frames a second that the new model must do on this machine"),
+    "--masks": _switch("give each box an outline, a rotated box and an area, with SAM 2.1"),
+    "eval --masks": _switch("also outline what is found, and give mask AP against DATA's polygons"),
     "--clear": _switch("delete all that is cached"),
     "--json": _switch("print JSON, and nothing else"),
     "--split": {"metavar": "NAME", "help": "the split of DATA to use"},
@@ -164,6 +166,7 @@ VERBS: dict[str, tuple[str, list[str]]] = {
             "--conf",
             "--classes",
             "--unknown",
+            "--masks",
             "--format",
             "--annotations",
             "--out",
@@ -175,7 +178,7 @@ VERBS: dict[str, tuple[str, list[str]]] = {
     ),
     "eval": (
         "score a model on labelled images",
-        ["model", "data", "--conf", "--out", "--overwrite", "--json", *DATA, *INFERENCE],
+        ["model", "data", "--conf", "--masks", "--out", "--overwrite", "--json", *DATA, *INFERENCE],
     ),
     "export": (
         "write a model for ONNX Runtime or OpenVINO",
@@ -183,7 +186,7 @@ VERBS: dict[str, tuple[str, list[str]]] = {
     ),
     "label": (
         "write what a model finds as a data set",
-        ["model", "sources", "--next", "--conf", "--format", *OUT, *DEVICE],
+        ["model", "sources", "--next", "--conf", "--masks", "--format", *OUT, *DEVICE],
     ),
     "ui": (
         "teach by pointing, in a web page",
@@ -193,15 +196,15 @@ VERBS: dict[str, tuple[str, list[str]]] = {
         "count a data set and list its problems",
         ["data", "--json", "--audit", "--minutes", *DATA, *DEVICE],
     ),
-    "convert": ("write a data set in another format", ["data", "--format!", *OUT, *DATA]),
+    "convert": ("write a data set in another format", ["data", "--format!", "--masks", *OUT, *DATA, *DEVICE]),
     "info": ("describe a model, or a model name", ["model", "--json"]),
     "cache": ("list what is cached, or delete it", ["--clear"]),
 }
 FORMATS = {
-    "predict": ["jsonl", "coco", "yolo", "voc", "csv", "images", "crops"],
+    "predict": ["jsonl", "coco", "yolo", "yolo-obb", "voc", "csv", "images", "crops"],
     "export": ["onnx", "openvino"],
-    "convert": ["coco", "yolo", "voc"],
-    "label": ["coco", "yolo", "voc"],
+    "convert": ["coco", "yolo", "yolo-obb", "voc"],
+    "label": ["coco", "yolo", "yolo-obb", "voc"],
 }
 
 

@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 
 MOST_SUSPECTS, MOST_NAMED = 20, 8
 MOST_CONFUSED, LINE_WIDTH = 8, 80  # classes in the matrix, and the characters that its rows should fit
-OWN_SCORES = {"accuracy": "Accuracy", "pck": "Points within a tenth of their object (PCK)"}
+OWN_SCORES = {
+    "accuracy": "Accuracy",
+    "pck": "Points within a tenth of their object (PCK)",
+    "mask_ap": "Mask AP",
+    "mask_ap50": "Mask AP50",
+    "mask_ap75": "Mask AP75",
+}
 
 
 def show_metrics(metrics: Metrics) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from growdet.data import rle
 from growdet.data.drawing import draw_boxes
 from growdet.errors import import_extra
 from growdet.inference.counting import Counts
@@ -37,13 +38,24 @@ class Prediction(Result):
         return super().to_dict() | ({"counts": self.counts.to_dict()} if self.counts else {})
 
     def to_supervision(self) -> Any:
-        """As `supervision.Detections`, with the classes' names in `data["class_name"]`."""
+        """As `supervision.Detections`, with the classes' names in `data["class_name"]`.
+
+        Outlines give its `mask`, and the corners of their rotated boxes in `data["xyxyxyxy"]`.
+        """
+        data = {"class_name": np.array([self.classes[label] for label in self.boxes.labels], str)}
+        masks = None
+        if self.boxes.outlines is not None:
+            shapes = self.boxes.shapes()
+            masks = np.array([rle.pixels(each, self.width, self.height) for each in shapes], bool)
+            masks = masks.reshape(-1, self.height, self.width)
+            data["xyxyxyxy"] = np.reshape([each.rotated_box.corners for each in shapes], (-1, 4, 2))
         return import_extra("supervision", "supervision", "to_supervision").Detections(
             xyxy=self.boxes.xyxy.copy(),
             confidence=self.boxes.scores.copy(),
             class_id=self.boxes.labels.copy(),
             tracker_id=None if self.tracks is None else np.array(self.tracks, int),
-            data={"class_name": np.array([self.classes[label] for label in self.boxes.labels], str)},
+            mask=masks,
+            data=data,
         )
 
     def _repr_jpeg_(self) -> bytes:
