@@ -36,11 +36,14 @@ UNTAUGHT = {  # the few list, and the scored split
 
 
 def found_in(model: growdet.Model, dataset: Dataset, conf: float | None = None) -> list[Boxes]:
-    return [each.boxes for each in model.predict([sample.path for sample in dataset.samples], conf=conf)]
+    return [
+        each.boxes
+        for each in model.predict([sample.path for sample in dataset.samples], conf=conf, engine="torch")
+    ]
 
 
 def suite_row(data: Path, name: str, run: Path) -> Row:
-    model, suite = growdet.load(run), data / "suite"
+    suite, model = data / "suite", growdet.load(run)
     scored = read_dataset(suite / name / "val/annotations.json").with_classes(model.classes)
     truths, found = [sample.boxes for sample in scored.samples], found_in(model, scored, 0.001)
     ap, (low, high) = evaluate(truths, found, model.classes, 0.5).ap, model.card.estimate.ap_range
@@ -55,6 +58,7 @@ def suite_row(data: Path, name: str, run: Path) -> Row:
         others = [
             sorted((suite / each / "val").glob("*.webp"))[:FOREIGN_PHOTOS] for each in SETS if each not in own
         ]
+        model = growdet.load(model, engine="torch")  # the photos have too many shapes to compile
         return 100 * np.mean(
             [len(each) > 0 for each in model.predict([path for paths in others for path in paths])]
         )

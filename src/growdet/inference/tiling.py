@@ -104,8 +104,9 @@ def _seen_better(boxes: Boxes, cut: Mask, pairs: Sequence[_Pair], size: Size) ->
         rows = pair.first[other.holds(boxes.xyxy[pair.first], size)]
         doubted, rivals = boxes[rows], boxes[pair.second]
         if own.is_coarser(other):  # from afar, neighbours blur into one box
-            surer = (box_iou(doubted.xyxy, rivals.xyxy) > NEAR) & (rivals.scores > doubted.scores[:, None])
-            alike = doubted.labels[:, None] == rivals.labels
+            overlap = box_iou(doubted.xyxy, rivals.xyxy)
+            surer = (overlap > NEAR) & (rivals.scores > doubted.scores[:, None])
+            alike = (doubted.labels[:, None] == rivals.labels) | (overlap > SAME_OBJECT)
             overruled[rows] |= (surer.sum(1) > 1) | (surer & alike).any(1)
         else:
             overruled[rows] |= cut[rows] & (doubted.scores < CONFIDENT)
