@@ -1,5 +1,6 @@
 """The page, in a real browser."""
 
+import json
 import re
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 from label_files import put
 from playwright.sync_api import expect
 from ui.hands import PATIENCE, drag, name_it, press, saved
-from ui.workbench import fingerprint
+from ui.workbench import fingerprint, finish
 
 import growdet
 from growdet.data.reading import read_dataset
@@ -97,6 +98,20 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     page.get_by_role("button", name="Use", exact=True).click()
     expect(page.locator("#models li", has_text="In use")).to_contain_text("base")
     assert fingerprint(folder) == before
+
+
+def test_boxes_download_as_model_labelled_polygons(serve, tab, truth, tmp_path):
+    workspace, address = serve()
+    finish(workspace, "0.jpg", {"gear": truth["0.jpg"]["gear"]})
+    page = tab(address)
+    press(page, "s")
+    page.locator("#format").select_option("coco polygons")
+    text = zipfile.ZipFile(download(page, "labels", tmp_path)).read("annotations.json")
+    assert b"model-labelled" in text.lower()
+    for annotation, box in zip(json.loads(text)["annotations"], truth["0.jpg"]["gear"], strict=True):
+        points = np.concatenate(annotation["segmentation"]).reshape(-1, 2)
+        assert len(points) > 8
+        np.testing.assert_allclose([*points.min(0), *points.max(0)], box, atol=5)
 
 
 def test_boxes_are_edited_by_pointer_and_by_keys(serve, tab):

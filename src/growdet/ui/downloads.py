@@ -19,6 +19,7 @@ class Order(BaseModel):
     what: Literal["model", "onnx", "labels", "report"]
     format: DatasetFormat = "coco"
     scope: Scope = "done"
+    polygons: bool = False
     conf: float | None = Field(None, ge=0, le=1)
 
 
@@ -44,7 +45,8 @@ class Downloads:
             growdet.export(workspace.model(order.conf), format="onnx", out=(path := folder / "model.onnx"))
         elif order.what == "labels":
             data = folder / f"labels-{order.format}"
-            workspace.save_labels(data, order.format, order.scope, order.conf)
+            save = workspace.save_polygons if order.polygons else workspace.save_labels
+            save(data, order.format, order.scope, order.conf)
             path = Path(shutil.make_archive(str(data), "zip", data))
             shutil.rmtree(data)
         elif workspace.report:

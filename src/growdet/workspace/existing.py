@@ -16,6 +16,7 @@ from growdet.data.formats.source import MODEL_LABELLED, Entry, Source, SplitFold
 from growdet.data.formats.unread import LABEL_SUFFIXES
 from growdet.data.formats.yolo_layouts import YAML_SUFFIXES
 from growdet.data.images import find_images, walk_files
+from growdet.data.writing import DatasetFormat
 from growdet.errors import DataError
 
 _LABEL_SUFFIXES = ".txt", *YAML_SUFFIXES, *LABEL_SUFFIXES
@@ -33,12 +34,13 @@ class Existing:
     readers: dict[Path, tuple[Source, str]] = field(default_factory=dict)  # with a split, by folder of labels
 
     @property
-    def own_format(self) -> str | None:
+    def own_format(self) -> DatasetFormat | None:
         """The format in which a download is these very files, with the edits patched in."""
         labelled = any(dataset.samples for dataset in self.splits)
-        return (
-            self.format if labelled and not self.by_model and self.format in ("coco", "yolo", "voc") else None
+        patchable: tuple[DatasetFormat, ...] = (
+            ("coco", "yolo", "voc") if labelled and not self.by_model else ()
         )
+        return next((each for each in patchable if each == self.format), None)
 
     @property
     def class_slots(self) -> list[str]:

@@ -25,8 +25,18 @@ export function openDownload() {
   $("#download-dialog").showModal();
 }
 
+function chosenFormat() {
+  const [format, polygons] = $("#format").value.split(" ");
+  return { format, polygons: Boolean(polygons) };
+}
+
+function labelsText({ format, polygons }) {
+  if (polygons) return "A data set in which a model outlines each box. That takes a few seconds a photo.";
+  return format === state.folder.format ? "A copy of your data set, in which only your edits differ." : "A data set, with copies of its photos.";
+}
+
 async function download(button) {
-  const order = { what: button.dataset.what, format: $("#format").value, scope: $("#scope").value, conf: confidence() };
+  const order = { what: button.dataset.what, ...chosenFormat(), scope: $("#scope").value, conf: confidence() };
   button.disabled = true;
   setText($("#download-note"), "Preparing…");
   try {
@@ -84,8 +94,7 @@ onRedraw(() => {
   $("#open-train").disabled = running();
   $("#start-train").disabled = plan?.done === 0 || ready === null;
   setText($("#train-facts"), plan ? planText(plan) : "");
-  const own = $("#format").value === state.folder.format;
-  setText($("#labels-facts"), own ? "A copy of your data set, in which only your edits differ." : "A data set, with copies of its photos.");
+  setText($("#labels-facts"), labelsText(chosenFormat()));
 });
 
 $("#minutes").onchange = $("#format").onchange = redraw;
