@@ -13,6 +13,7 @@ from growdet.data.reading import read_dataset
 from growdet.data.writing import write_dataset
 from growdet.methods import cross_validation
 from growdet.structures import Target, box_iou
+from growdet.training import cached
 
 
 def alone(dataset, folder, samples=None):
@@ -135,7 +136,9 @@ def test_unknown_objects_get_a_null_class_and_named_ones_stay(cli, trained, more
         assert cli("predict", trained, samples[0].path, *words)[0] == 0
 
 
-def test_an_audit_finds_planted_faults(cli, parts, tmp_path):
+def test_an_audit_finds_planted_faults(cli, parts, tmp_path, monkeypatch):
+    monkeypatch.setattr(cached, "NOMINAL_PASS_SECONDS", 3.0)  # so that the audit plans little work
+    monkeypatch.setattr(cached, "NOMINAL_STEP_SECONDS", 3.0)
     dataset = read_dataset(parts)
     samples = [*dataset.samples, *read_dataset(parts, purpose="eval").samples]
     first, second = (sample.boxes for sample in samples[:2])
@@ -143,7 +146,7 @@ def test_an_audit_finds_planted_faults(cli, parts, tmp_path):
     samples[:2] = replace(samples[0], target=Target(first[1:])), replace(samples[1], target=Target(renamed))
     data = alone(dataset, tmp_path / "data", samples)
     before = sorted(data.rglob("*"))
-    code, out, _ = cli("check", data, "--audit", "--minutes", 0.3, "--json")
+    code, out, _ = cli("check", data, "--audit", "--json")
     found = {each["kind"]: each for each in reversed(json.loads(out)["suspects"][:4])}
     assert code == 0 and sorted(data.rglob("*")) == before
     for kind, sample, truth in ("missing", samples[0], first), ("wrong_class", samples[1], second):

@@ -15,7 +15,9 @@ from growdet.prototypes.whitening import Whitening, whiten
 RUNNER_UP = 0.1  # factor on the score of a label that loses its box
 HEAD_START = 1.0  # in logits, for an enrolled class with no evidence: a trained one is often its broader kind
 OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
-GATE_SHARE = 0.6  # lower lets photos of other things through, and higher loses classes that vary much
+# Lower gates let photos of other things through, and higher ones lose classes that vary much. An enrolled class
+# needs more, since the locator has not learnt to pass over anything for it.
+TRAINED_GATE, ENROLLED_GATE = 0.6, 0.68
 USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
 MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
 SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
@@ -37,7 +39,7 @@ def _table(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
     return torch.cat(parts), torch.arange(len(parts)).repeat_interleave(torch.tensor([len(p) for p in parts]))
 
 
-def least_similarity(exemplars: Tensor, count: int) -> float:
+def least_similarity(exemplars: Tensor, count: int, share: float) -> float:
     """A class's gate: a share of the cosine that a new example is expected to have with the mean of `count`.
 
     It is taken in the encoder's last block, with no whitening. Whitening brings out what tells the classes apart,
@@ -47,7 +49,7 @@ def least_similarity(exemplars: Tensor, count: int) -> float:
     measured = (units.sum(0).square().sum() - rows) / max(1, rows * (rows - 1))
     pairwise = float(measured * (rows - 1) + USUAL_PAIRWISE * PRIOR_EXAMPLES) / (rows - 1 + PRIOR_EXAMPLES)
     expected = pairwise / ((1 + (count - 1) * max(pairwise, 0)) / count) ** 0.5
-    return round(GATE_SHARE * expected * float(reliability(torch.tensor(count))) ** 0.5, 4)
+    return round(share * expected * float(reliability(torch.tensor(count))) ** 0.5, 4)
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,9 @@ class Prototype:
         grown = replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
         if self.count and not len(self.exemplars):  # a few new examples cannot speak for all the earlier ones
             return grown
-        return replace(grown, gate=least_similarity(exemplars, count))
+        return replace(
+            grown, gate=least_similarity(exemplars, count, ENROLLED_GATE if self.enrolled else TRAINED_GATE)
+        )
 
 
 class Tables(nn.Module):
