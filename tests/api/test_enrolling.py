@@ -16,6 +16,7 @@ from growdet.inference.feature_cache import FeatureCache
 from growdet.inference.view_prediction import ViewEngine, predict_sample
 from growdet.models import catalog
 from growdet.prototypes.classifier import PrototypeClassifier
+from growdet.structures import box_iou
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,20 @@ def test_negatives_lower_one_class_alone(with_gear, more_parts, tmp_path):
     )
     assert (after["gear"] <= before["gear"]).all() and (after["gear"] < before["gear"]).any()
     assert torch.equal(after["nut"], before["nut"])
+
+
+def test_one_negative_removes_its_own_box_and_spares_the_true_objects(model, parts):
+    scored = read_dataset(parts, purpose="eval").samples
+    sample, *others = [each for each in scored if 0 in each.boxes.labels]
+    box = sample.boxes.xyxy[sample.boxes.labels == 0][0]
+    opposed = model.enroll(negatives=[(read_image(sample.path), [("nut", box)])])
+    found = opposed.predict(sample.path).boxes
+    assert box_iou(box[None], found.xyxy[found.labels == 0]).max(initial=0) < 0.5
+    before, after = (
+        sum((result.boxes.labels == 0).sum() for result in each.predict([s.path for s in others]))
+        for each in (model, opposed)
+    )
+    assert after >= 0.7 * before > 0
 
 
 def test_a_folder_of_crops_enrols(model, more_parts, tmp_path):

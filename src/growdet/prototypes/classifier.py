@@ -268,11 +268,18 @@ class PrototypeClassifier(Tables):
             its_own = self.whitening_of == index
             own = self._match(queries, index, self.vectors, labels, self.counts.clamp(min=1))
             logits = torch.where(its_own, own, logits)
-            # The nearest negative takes the background's place, once it is likelier.
+            # A negative counts where it is nearer than the prototype, so it costs the true objects little.
             if len(self.negative_of):
-                alike = self._match(queries, index, self.negative_vectors, self.negative_of, torch.ones(()))
+                alike = self._match(
+                    queries,
+                    index,
+                    self.negative_vectors,
+                    self.negative_of,
+                    self.counts[self.negative_of].clamp(min=1),
+                )
                 owners = self.negative_of.expand_as(alike)
-                penalty = penalty + torch.zeros_like(own).scatter_reduce(1, owners, alike, "amax") * its_own
+                nearest = torch.full_like(own, -1e4).scatter_reduce(1, owners, alike, "amax")
+                penalty = penalty + F.softplus(nearest - own) * its_own
         return (logits - penalty).masked_fill(self.counts == 0, -1e4), penalty
 
     def _match(
@@ -294,9 +301,10 @@ class PrototypeClassifier(Tables):
 
     def posteriors(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """(K, D) -> (K, C) raw scores, and their softmax over all classes and the background."""
-        return self._posteriors(self._whitened(embeddings))
+        logits, penalty, posteriors = self._posteriors(self._whitened(embeddings))
+        return logits, posteriors * (-penalty).exp()
 
-    def _posteriors(self, whitened: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _posteriors(self, whitened: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         logits, penalty = self._logits(whitened)
         posteriors = F.pad(
             logits + (self.head_starts if len(self.head_starts) else HEAD_START) * self.enrolled, (0, 1)
@@ -311,7 +319,7 @@ class PrototypeClassifier(Tables):
             )
             total = (posteriors * members).sum(1, keepdim=True)
             posteriors = torch.where(members, among * total, posteriors)
-        return logits, posteriors
+        return logits, penalty, posteriors
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) probabilities, with one label a box.
@@ -321,12 +329,17 @@ class PrototypeClassifier(Tables):
         count only among trained classes, or a common one would absorb its enrolled kinds.
         """
         whitened = self._whitened(embeddings)
-        logits, everyone = self._posteriors(whitened)
-        trained = F.pad((logits + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[:, :-1]
+        logits, penalty, everyone = self._posteriors(whitened)
+        # A negative does not hand a box from one trained class to another: it may show no object at all.
+        trained = F.pad((logits + penalty + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[
+            :, :-1
+        ]
         first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
         labels = torch.arange(len(self.counts), device=logits.device)
         winner = torch.where(self.enrolled[first], first, first_trained) == labels
         scores = torch.where(self.enrolled, everyone, trained) * torch.where(winner, 1.0, RUNNER_UP)
+        if len(self.negative_of):
+            scores = scores * (-penalty).exp()
         if len(self.verifiers):
             scores = scores * self._verified(whitened)
         return scores * self.familiarity(embeddings) if len(self.gates) else scores

@@ -64,4 +64,5 @@ def leads(classifier: PrototypeClassifier, probes: Tensor, label: int) -> Tensor
     # Another whitening has not seen these examples in any case.
     comparable = (classifier.whitening_of == index) & (classifier.counts > 0)
     others = torch.where(comparable, held_out, classifier.logits(embeddings))
+    own = own - classifier.penalties(embeddings)[:, label, None]
     return (others - own) * (1 - F.one_hot(torch.tensor(label), len(means)))
