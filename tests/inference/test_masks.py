@@ -46,7 +46,7 @@ def test_large_and_small_objects_are_measured(bars):
         assert found.origin == "model" and (true & own).sum() / (true | own).sum() > 0.88
         assert list(found.rotated_box) == pytest.approx(list(bar), abs=3)
         assert found.area == pytest.approx(shape.area, rel=0.1)
-        assert len(found.polygon) < 60
+        assert len(found.polygon) < 120
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,8 @@ class Sam:
         # The prompt encoder stays in float32: bfloat16 would move a box's corner by pixels.
         model.vision_encoder.to(self.dtype)
         model.mask_decoder.to(self.dtype)
+        # SAM's other masks are readings of an ambiguous click. Falling back on them makes a box's outline worse.
+        model.mask_decoder.dynamic_multimask_via_stability = False
 
     @torch.inference_mode()
     def encode(self, views: list[Pixels]) -> Features:
