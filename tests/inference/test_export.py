@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,9 @@ def test_the_example_in_the_manual(exports, scene, tmp_path, kind):
     scene(1, (321, 167)).save(photo := tmp_path / "a.png")
     alone = "import sys; sys.modules.update(torch=None, growdet=None, onnx=None)\n"
     lines = subprocess.check_output([sys.executable, "-c", alone + example, path, photo]).splitlines()
-    assert_same(list(map(json.loads, lines)), source.predict(photo))
+    every_guess = source.predict(photo, conf=0.05)  # the graph may give one object two names
+    sure = every_guess.boxes[every_guess.boxes.scores > source.card.threshold]
+    assert_same(list(map(json.loads, lines)), replace(every_guess, boxes=sure))
 
 
 def test_the_file_alone_says_how_to_use_it(exports, openvino_export):

@@ -3,31 +3,33 @@
 import copy
 import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 import growdet
 from growdet.api import ancestry
 from growdet.data.images import IMAGE_SUFFIXES, is_sequence
+from growdet.data.sources import is_encoded
 from growdet.errors import GrowdetError
 from growdet.files import PathLike, refuse_existing
 from growdet.inference import engines
+from growdet.inference.duplicates import with_nms_iou
 from growdet.inference.first_use import FIRST_USE, made_once
 from growdet.inference.stored import Export, ModelFile, check_model_destination, open_model, stages_of
-from growdet.models.card import Card
+from growdet.models.card import MAX_DETECTIONS, Card
 from growdet.models.locating import locate
+from growdet.progress import SILENT, Watcher
 
 if TYPE_CHECKING:
     from growdet.api.examples import Examples
-    from growdet.api.predicting import Predictions
     from growdet.evaluation.metrics import Metrics
-    from growdet.inference.prediction import Prediction
     from growdet.models.detector import Detector
     from growdet.models.device import Device
 
@@ -56,7 +58,7 @@ class Model:
         self._origin, self.path, self._ancestor = detector, path, ancestor
         self.device_options, self.engine_option = (device, precision), engine
         self.metrics: Metrics | None = None  # on unseen photos, from the training that returned it
-        self._with_unknown: tuple[float, Model] | None = None
+        self._variants: dict[object, tuple[float, Model]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Each process chooses its own device and engine.
@@ -138,17 +140,24 @@ class Model:
         return other
 
     def with_unknown(self, conf: float) -> Model:
-        """What `predict(unknown=True)` runs. The latest is kept, since making its engine takes time."""
+        """What `predict(unknown=True)` runs."""
         from growdet.models.grow import with_unknown
 
+        return self._variant(with_unknown, conf)
+
+    def with_iou(self, iou: float) -> Model:
+        """What `predict(iou=...)` runs, where the network's own NMS may be stricter."""
+        return self._variant(with_nms_iou, iou)
+
+    def _variant(self, change: Callable[[Detector, float], Detector], value: float) -> Model:
+        """The latest of each kind is kept, since making its engine takes time."""
         with FIRST_USE:
-            if self._with_unknown is None or self._with_unknown[0] != conf:
-                detector = with_unknown(self.detector, conf)
-                self._with_unknown = (
-                    conf,
-                    Model(detector, self.path, *self.device_options, self.engine_option),
+            if change not in self._variants or self._variants[change][0] != value:
+                other = Model(
+                    change(self.detector, value), self.path, *self.device_options, self.engine_option
                 )
-            return self._with_unknown[1]
+                self._variants[change] = value, other
+            return self._variants[change][1]
 
     def with_threshold(self, conf: float) -> Model:
         """A copy whose default confidence is `conf`. It has no estimate, since that was measured at another."""
@@ -170,19 +179,64 @@ class Model:
         save_detector(self.detector, Path(path))
         ancestry.note(Path(path), self.ancestor)
 
-    @overload
-    def predict(self, source: Image.Image, **options: Any) -> Prediction: ...
-    @overload
-    def predict(self, source: PathLike | np.ndarray | Sequence[Any] | int, **options: Any) -> Any: ...
-    def predict(self, source: Any, **options: Any) -> Prediction | Predictions:
+    def predict(
+        self,
+        source: Any,
+        *,
+        conf: float | None = None,
+        iou: float | None = None,
+        imgsz: int | None = None,
+        classes: Sequence[str] | None = None,
+        unknown: bool = False,
+        masks: bool = False,
+        max_detections: int = MAX_DETECTIONS,
+        tile: bool = False,
+        tile_size: int | None = None,
+        track: bool | growdet.Tracker = False,
+        line: ArrayLike | None = None,
+        zone: ArrayLike | None = None,
+        stride: int = 1,
+        max_frames: int | None = None,
+        reconnect: float = 30.0,
+        nearest_mean: bool = False,
+        distributed: bool = False,
+        device: str | None = None,
+        precision: str | None = None,
+        engine: str | None = None,
+        watcher: Watcher = SILENT,
+    ) -> Any:
         """One image gives its Prediction. Anything else gives an iterator of them, which can `save` them.
 
-        Single images that one thread tracks, call after call, are one video. Give each of several cameras a Tracker.
+        Args:
+            source: An image as a path, bytes, an open file, a PIL image or an RGB array. Or a folder, a glob,
+                a video, a camera's number, a stream's address, or a list or generator of any of these.
+            conf: The least score, from 0 to 1. By default, the one chosen in training.
+            iou: Boxes that overlap more than this are one object. By default 0.5 in a class and 0.7 between two.
+            imgsz: The network's input size in pixels. By default, the one that it was trained at.
+            classes: Report only these.
+            unknown: Also report objects that match no class, with None as their name.
+            masks: Give each detection a `polygon`, a `rotated_box` and an `area`.
+            max_detections: For each image.
+            tile: Look for small objects in overlapping tiles.
+            tile_size: The side of a tile in pixels. It implies `tile`.
+            track: Give ids and `counts`. Single images that one thread tracks, call after call, are one video:
+                give each of several cameras its own Tracker.
+            line: Count crossings of (x1, y1, x2, y2). It implies `track`.
+            zone: Count what is inside this polygon or rectangle.
+            stride: Use every Nth frame of a video.
+            max_frames: Stop after so many images or frames.
+            reconnect: Seconds for which a lost stream is tried again.
+            nearest_mean: A classifier compares with the means of its memory.
+            distributed: Share the files among torchrun's processes, which must all make this call.
+            device: "cpu", "cuda", "cuda:N" or "mps".
+            precision: "float32" or "bfloat16".
+            engine: "openvino", "onnxruntime" or "torch".
+            watcher: Gets warnings and progress.
         """
+        options = {name: value for name, value in locals().items() if name not in ("self", "source")}
         if not _is_one_image(source):
             return growdet.predict(self, source, **options)
-        track = options.get("track") or options.get("line") is not None
-        if track and not isinstance(track, growdet.Tracker):
+        if (track or line is not None) and not isinstance(track, growdet.Tracker):
             options["track"] = _TRACKERS.by_model.setdefault(self, growdet.Tracker())
         return next(growdet.predict(self, source, **options))
 
@@ -216,7 +270,11 @@ def _is_one_image(source: object) -> bool:
     if isinstance(source, str | Path):
         path = Path(source)
         return path.suffix.lower() in IMAGE_SUFFIXES and path.is_file() and not is_sequence(path)
-    return isinstance(source, Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4)
+    return (
+        isinstance(source, Image.Image)
+        or is_encoded(source)
+        or (isinstance(source, np.ndarray) and source.ndim < 4)
+    )
 
 
 def load(

@@ -14,18 +14,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from growdet.api.model import ModelLike, load
-from growdet.api.results import Predictions as Predictions
-from growdet.api.results import Unreadable, alone
+from growdet.data.images import IN_MEMORY, Encoded
 from growdet.data.inputs import Inputs
 from growdet.data.live import live_source
-from growdet.data.sources import Pictures, find_media
+from growdet.data.sources import Pictures, find_media, is_encoded
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike
-from growdet.inference import predictor, tracking
+from growdet.inference import duplicates, predictor, tracking
 from growdet.inference.counting import Counting, Line, Zone
 from growdet.inference.masks.outliner import outliner_for
 from growdet.inference.overlap import overlapped
 from growdet.inference.prediction import Prediction
+from growdet.inference.results import Predictions as Predictions
+from growdet.inference.results import Unreadable, alone
 from growdet.inference.tracking import Tracker as Tracker
 from growdet.models.card import MAX_DETECTIONS
 from growdet.progress import SILENT, Follower, Watcher
@@ -38,8 +39,10 @@ def check_conf(conf: float | None) -> None:
         raise GrowdetError(f"--conf is {conf}, and must be from 0 to 1")
 
 
-def _check_numbers(conf: float | None, reconnect: float, **counts: int | None) -> None:
+def _check_numbers(conf: float | None, iou: float | None, reconnect: float, **counts: int | None) -> None:
     check_conf(conf)
+    if iou is not None and not 0 <= iou <= 1:
+        raise GrowdetError(f"--iou is {iou}, and must be from 0 to 1")
     if not reconnect >= 0:
         raise GrowdetError(f"--reconnect is {reconnect}, and must be 0 or more")
     for name, count in counts.items():
@@ -51,6 +54,8 @@ def predict(
     model: ModelLike,
     *sources: Any,
     conf: float | None = None,
+    iou: float | None = None,
+    imgsz: int | None = None,
     classes: Sequence[str] | None = None,
     unknown: bool = False,
     masks: bool = False,
@@ -73,10 +78,10 @@ def predict(
     """A Prediction for each image or frame, in order. An unreadable one is named and skipped.
 
     In a list or a generator it keeps its place, as a result with no boxes and an `error`.
-    `track` gives ids and `counts`, and a Tracker carries them on from call to call. `line` implies it.
+    `Model.predict` describes the sources and the options.
     With `distributed`, torchrun's processes must all make this call. They share the work, and each gets all results.
     """
-    _check_numbers(conf, reconnect, max_detections=max_detections, stride=stride, max_frames=max_frames)
+    _check_numbers(conf, iou, reconnect, max_detections=max_detections, stride=stride, max_frames=max_frames)
     crossed, area = None if line is None else Line(line), None if zone is None else Zone(zone)
     tracker = track if isinstance(track, Tracker) else Tracker() if track or crossed else None
     group = None
@@ -91,10 +96,20 @@ def predict(
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
     if missing := [name for name in classes or () if name not in loaded.classes]:
         raise GrowdetError(f"the model has no class '{missing[0]}': growdet info lists its classes")
-    rule = predictor.tiled(loaded.card.input, tile, tile_size)
+    if (
+        imgsz not in (None, loaded.card.input.size)
+        and loaded.exported
+        and loaded.exported.facts.get("layout") == "yolo"
+    ):
+        raise GrowdetError("an export in the yolo layout has one input size: leave out --imgsz")
+    rule = predictor.tiled(predictor.resized(loaded.card.input, imgsz), tile, tile_size)
     threshold = loaded.card.threshold if conf is None else conf
     if unknown:
         loaded, classes = loaded.with_unknown(threshold), classes and [*classes, UNKNOWN]
+    if iou is not None and iou > duplicates.SAME_OBJECT and not loaded.exported:
+        loaded = loaded.with_iou(iou)  # or the network's own NMS would drop boxes that are wanted
+    scoring = conf is not None and conf <= duplicates.SCORING
+    merges = iou is not None or (loaded.card.task == "boxes" and not scoring)
     outliner = outliner_for(loaded.card, *loaded.device_options) if masks else None
     watcher = watcher if not group or group.is_rank_zero else Follower()
     pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
@@ -102,22 +117,26 @@ def predict(
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
     least = threshold * (tracking.WEAK if tracker else 1)
     labels = [*map(loaded.classes.index, classes or ())]
+    asked = (
+        max(max_detections, MAX_DETECTIONS) if merges or labels else max_detections
+    )  # some will be dropped
 
     def find(image: predictor.ImageLike) -> Prediction | DataError:
         try:
-            found = predictor.run(runner, predictor.prepare(image, rule), least, max_detections)
-            boxes = found.boxes
+            found = predictor.run(runner, predictor.prepare(image, rule), least, asked)
+            boxes = duplicates.one_each(found.boxes, iou) if merges else found.boxes
             boxes = boxes[np.isin(boxes.labels, labels)] if labels else boxes
+            capped, boxes = found.capped or len(boxes) > max_detections, boxes[:max_detections]
             if outliner:  # weaker boxes serve the tracker alone
                 boxes = outliner(found.picture(), boxes, boxes.scores > threshold)
         except DataError as error:  # returned, so that the work on the images after it goes on
             return error
-        return replace(found, boxes=boxes)
+        return replace(found, boxes=boxes, capped=capped)
 
     pending: deque[str] = deque()  # the names of the images that have been handed out
 
     def noted(image: Any) -> Any:
-        pending.append(str(image) if isinstance(image, Path) else "image in memory")
+        pending.append(str(image) if isinstance(image, Path | Encoded) else IN_MEMORY)
         return image
 
     def outcomes() -> Iterator[Prediction]:
@@ -136,14 +155,14 @@ def predict(
                         else outcome
                     )
 
-    paired = any(isinstance(source, list | tuple | Iterator) for source in sources)
+    paired = any(isinstance(source, list | tuple | Iterator) and not is_encoded(source) for source in sources)
     stream = _readable(outcomes(), pictures.single, paired, watcher)
     if tracker:
         stream = _counted(stream, partial(tracker.update, conf=threshold, line=crossed, zone=area))
     elif area:
         stream = _counted(stream, partial(Counting().update, zone=area))
     stream = _naming_the_cap(stream, watcher)
-    inputs = Inputs(models=[loaded.path], sources=list(_named(sources)))
+    inputs = Inputs(models=[loaded.path], sources=list(_named(sources)), files=pictures.open_files)
     return Predictions(stream, pictures, inputs, watcher, masks, not group or group.is_rank_zero, agree)
 
 

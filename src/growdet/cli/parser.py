@@ -92,6 +92,10 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--shots": _number(int, "K", "use only so many boxes of each class"),
     "--negatives": {"metavar": "DATA", "help": "boxes that are NOT the class that they are labelled with"},
     "--conf": _number(float, "T", "least confidence (default: the model's own)"),
+    "--iou": _number(
+        float, "T", "boxes that overlap more are one object (default: 0.5 in a class, 0.7 between two)"
+    ),
+    "predict --imgsz": _number(int, "N", "input size in pixels (default: the one that it was trained at)"),
     "--max-detections": _number(int, "N", "per image (default: 300)"),
     "--engine": {"choices": ["openvino", "onnxruntime", "torch"], "help": "default: the fastest installed"},
     "--tile": _switch("look for small objects in overlapping tiles of large images"),
@@ -164,6 +168,8 @@ VERBS: dict[str, tuple[str, list[str]]] = {
             "model",
             "sources",
             "--conf",
+            "--iou",
+            "--imgsz",
             "--classes",
             "--unknown",
             "--masks",

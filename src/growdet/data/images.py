@@ -8,6 +8,7 @@ import warnings
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import count, islice
 from pathlib import Path
@@ -23,6 +24,8 @@ from growdet.data.tiff import is_measurement, is_tiff, read_bands, tiff_pages
 from growdet.errors import DataError, GrowdetError, import_extra
 from growdet.files import PathLike
 
+IN_MEMORY = "image in memory"  # the name of one that has no path
+_HEIF_BRANDS = b"ftypheic", b"ftypheix"  # from the fifth byte
 _HEIF_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
@@ -61,6 +64,17 @@ class Header(NamedTuple):
     orientation: int  # EXIF, 1 to 8; from 5 up, the stored sides are swapped
     deep: bool  # more than 8 bits a channel
     sequence: bool = False  # more frames or pages follow the first
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """An image file that is held in memory."""
+
+    content: bytes = field(repr=False)
+    name: str = IN_MEMORY
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class _Values(NamedTuple):
@@ -140,7 +154,7 @@ class _Bands:
 
 
 def read_image(
-    path: PathLike, *, at_least: tuple[int, int] | None = None, levels: Levels | None = None
+    path: PathLike | Encoded, *, at_least: tuple[int, int] | None = None, levels: Levels | None = None
 ) -> Image.Image:
     """The upright RGB image. With `at_least` (width, height), a JPEG may come smaller, but never below it.
 
@@ -184,7 +198,7 @@ def to_rgb(image: Image.Image | NDArray[Any], levels: Levels | None = None) -> I
     )
 
 
-def image_size(path: PathLike) -> tuple[int, int]:
+def image_size(path: PathLike | Encoded) -> tuple[int, int]:
     """Width and height of the upright image, from its header."""
     with _opened(path) as pictures:
         return next(pictures).header()[:2]
@@ -308,14 +322,19 @@ def _is_animation(image: Image.Image) -> bool:
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Iterator[_Picture | _Bands]]:
+def _opened(path: PathLike | Encoded) -> Iterator[Iterator[_Picture | _Bands]]:
     """Open lazily. A fault here or in the block becomes a DataError that names the file."""
     # Pillow warns from half of the limit up. The filter stays, since catch_warnings is not safe among threads.
     if _NO_SIZE_WARNING not in warnings.filters[:1]:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-    heif = os.fspath(path).lower().endswith(_HEIF_SUFFIXES)
     try:
-        with open(path, "rb") as file, closing(_pictures(file, heif)) as pictures:  # noqa: PTH123 - no Path is made
+        if isinstance(path, Encoded):
+            file: IO[bytes] = io.BytesIO(path.content)
+            heif = path.content[4:12] in _HEIF_BRANDS
+        else:
+            file = open(path, "rb")  # noqa: PTH123, SIM115 - no Path is made, and it is closed below
+            heif = os.fspath(path).lower().endswith(_HEIF_SUFFIXES)
+        with file, closing(_pictures(file, heif)) as pictures:
             yield pictures
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)

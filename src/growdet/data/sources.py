@@ -1,6 +1,7 @@
 """From SOURCE, as a user names it, to images and frames."""
 
 import glob
+import io
 import os
 import re
 from collections.abc import Generator, Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from growdet.data.images import IMAGE_SUFFIXES, Levels, find_files, to_rgb
+from growdet.data.images import IMAGE_SUFFIXES, IN_MEMORY, Encoded, Levels, find_files, to_rgb
 from growdet.data.live import Live, live_source, read_live
 from growdet.data.video import VIDEO_SUFFIXES, Frame, read_frames
 from growdet.data.video import is_video as is_video
@@ -24,7 +25,7 @@ _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 _NOT_MEDIA = frozenset({".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".npy", ".m3u8", ".mpd"})
 
 Media = (
-    Path | Live | Image.Image | np.ndarray | Iterator[Any]
+    Path | Live | Encoded | Image.Image | np.ndarray | Iterator[Any]
 )  # an iterator is not looked into until its turn
 
 
@@ -73,6 +74,28 @@ def _listed(listing: Path) -> list[Path]:
     return list(filter(_is_media, paths))
 
 
+def is_encoded(source: object) -> bool:
+    """Whether it is the bytes of a file, or an open file."""
+    return isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read")
+
+
+def _encoded(source: Any) -> Encoded:
+    """A file is read now, from its start, since it may be closed before its turn comes."""
+    if not hasattr(source, "read"):
+        return Encoded(bytes(source))
+    if isinstance(source, io.TextIOBase):
+        raise DataError("cannot predict on a file that is open as text: open it with mode 'rb'")
+    try:
+        if hasattr(source, "seekable") and source.seekable():
+            source.seek(0)
+        content = bytes(source.read())
+    except (OSError, ValueError, TypeError) as error:
+        raise DataError(f"cannot read the open file: {error}") from error
+    # An upload's name is whatever its sender chose, so only the name of a file on disk is kept.
+    name = source.name if isinstance(source, io.BufferedReader | io.BufferedRandom | io.FileIO) else None
+    return Encoded(content, name if isinstance(name, str) else IN_MEMORY)
+
+
 def find_media(sources: Iterable[Any]) -> list[Media]:
     """Everything that the sources name, in order. One that names nothing is an error."""
     media: list[Media] = []
@@ -85,11 +108,13 @@ def find_media(sources: Iterable[Any]) -> list[Media]:
             media += paths
         elif isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.ndim == 4):
             media += find_media(source)
+        elif is_encoded(source):
+            media.append(_encoded(source))
         elif isinstance(source, Image.Image | np.ndarray | Iterator):
             media.append(source)
         else:
             raise DataError(
-                f"cannot predict on a {type(source).__name__}: give paths, PIL images or NumPy arrays"
+                f"cannot predict on a {type(source).__name__}: give paths, bytes, files, PIL images or NumPy arrays"
             )
     if not media:
         raise DataError("there is no image to predict on")
@@ -108,6 +133,11 @@ class Pictures:
     done: float = 0.0  # share that has been read
 
     @property
+    def open_files(self) -> list[str]:
+        """The names of those that are on disk."""
+        return [each.name for each in self.media if isinstance(each, Encoded) and each.name != IN_MEMORY]
+
+    @property
     def single(self) -> bool:
         """With one source, a fault in it is the error; among several, it is a warning."""
         return len(self.media) == 1 and not isinstance(self.media[0], Iterator)
@@ -119,7 +149,7 @@ class Pictures:
         several = not self.single or (isinstance(first, Path) and is_video(first))
         return several and not any(isinstance(each, Live) for each in self.media)
 
-    def read(self) -> Generator[Path | Frame | Image.Image]:
+    def read(self) -> Generator[Path | Encoded | Frame | Image.Image]:
         for position, each in enumerate(self.media):
             try:
                 for picture in self._pictures(each):
@@ -132,13 +162,15 @@ class Pictures:
                     raise
                 self.watcher.warn(f"skipped: {error}")
 
-    def _pictures(self, media: Media) -> Iterator[Path | Frame | Image.Image]:
+    def _pictures(self, media: Media) -> Iterator[Path | Encoded | Frame | Image.Image]:
         if isinstance(media, Live):
             yield from read_live(media, self.stride, self.reconnect, self.watcher)
         elif isinstance(media, Path):
             yield from (
                 read_frames(media, self.stride, self.watcher, self.levels) if is_video(media) else [media]
             )
+        elif isinstance(media, Encoded):
+            yield media
         elif isinstance(media, Image.Image | np.ndarray):
             yield to_rgb(media, self.levels)  # a copy, since the caller may fill its buffer again
         else:

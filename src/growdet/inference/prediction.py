@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from math import ceil, floor
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from growdet.data import rle
 from growdet.data.drawing import draw_boxes
 from growdet.errors import import_extra
+from growdet.files import PathLike
 from growdet.inference.counting import Counts
 from growdet.structures import Result
 
@@ -33,6 +35,22 @@ class Prediction(Result):
         if self.counts:
             self.counts.draw(drawn)
         return drawn
+
+    def crops(self) -> list[Image.Image]:
+        """The part of the picture in each box, out to whole pixels."""
+        if not len(self):
+            return []
+        picture, crops = self.picture(), []
+        for x1, y1, x2, y2 in self.boxes.xyxy.tolist():
+            left, top = floor(x1), floor(y1)
+            crops.append(picture.crop((left, top, max(ceil(x2), left + 1), max(ceil(y2), top + 1))))
+        return crops
+
+    def save(self, out: PathLike, format: str | None = None, overwrite: bool = False) -> None:
+        """Write it as `predict --out` does. With no `format`, the suffix of `out` chooses it."""
+        from growdet.inference.results import Predictions  # which imports this module
+
+        Predictions.of(self).save(out, format, overwrite)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | ({"counts": self.counts.to_dict()} if self.counts else {})

@@ -1,5 +1,6 @@
 """From an image to its result: read, prepare, run the engine, map back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from growdet.data.images import Levels, image_size, read_image, to_rgb
+from growdet.data.images import IN_MEMORY, Encoded, Levels, image_size, read_image, to_rgb
 from growdet.data.video import Frame
 from growdet.data.views import InputRule, Size, Window
 from growdet.errors import DataError, GrowdetError
@@ -18,8 +19,9 @@ from growdet.inference.prediction import Prediction
 from growdet.inference.tiling import join_tiles
 from growdet.structures import Affine, Pixels
 
-ImageLike = Path | Frame | Image.Image | np.ndarray
+ImageLike = Path | Encoded | Frame | Image.Image | np.ndarray
 LEAST_TILE = 32  # pixels
+INPUT_SIZES = range(32, 2049)  # as for training
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class TilesAndWhole(InputRule):
         return [*tiles, (0, 0, width, height)] if len(tiles) > 1 else tiles
 
 
+def resized(rule: InputRule, size: int | None) -> InputRule:
+    """The rule for --imgsz."""
+    if size is None:
+        return rule
+    if size not in INPUT_SIZES:
+        raise GrowdetError(f"--imgsz is {size}, and must be from {INPUT_SIZES[0]} to {INPUT_SIZES[-1]}")
+    if rule.fit == "square":  # the other fits round the sides themselves
+        size = math.ceil(size / rule.multiple) * rule.multiple
+    return replace(rule, size=size)
+
+
 def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
     """The rule for --tile and --tile-size. By default a tile's pixels reach the network at their own size."""
     if side is not None and side < LEAST_TILE:
@@ -50,11 +63,11 @@ def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
     return TilesAndWhole(**vars(replace(rule, tile=side or rule.size)))
 
 
-def origin_of(image: Path | Frame | Image.Image, levels: Levels | None) -> dict[str, Any]:
-    if isinstance(image, Path):
+def origin_of(image: Path | Encoded | Frame | Image.Image, levels: Levels | None) -> dict[str, Any]:
+    if isinstance(image, Path | Encoded):
         return {"image": str(image), "picture": partial(read_image, image, levels=levels)}
     if isinstance(image, Image.Image):
-        return {"image": "image in memory", "picture": image.copy}
+        return {"image": IN_MEMORY, "picture": image.copy}
     picture: Callable[[], Image.Image] = partial(image.resized, image.size)
     return {
         "image": image.video,
@@ -67,7 +80,7 @@ def origin_of(image: Path | Frame | Image.Image, levels: Levels | None) -> dict[
 
 
 def prepare(image: ImageLike, rule: InputRule) -> Prepared:
-    if isinstance(image, Path):
+    if isinstance(image, Path | Encoded):
         size = shown = image_size(image)
         picture = read_image(image, at_least=rule.needed(*size), levels=rule.levels)
     elif isinstance(image, Frame):

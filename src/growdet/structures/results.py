@@ -86,6 +86,23 @@ class Result:
             name = self.classes[label]
             yield Detection(None if name == UNKNOWN else name, score, tuple(box), track, outline)
 
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A flat row for each detection, as `pandas.DataFrame` and `csv.DictWriter` take them."""
+        place: dict[str, Any] = {"image": self.image}
+        place |= {} if self.frame is None else {"frame": self.frame, "seconds": self.seconds}
+        rows = []
+        for found in self:
+            row = place | {"class": found.name, "score": found.score}
+            row |= dict(zip(("x1", "y1", "x2", "y2"), found.box, strict=True))
+            if found.track is not None:
+                row["track"] = found.track
+            if self.task == "landmarks":
+                row["x"], row["y"] = found.point
+            if found.outline:
+                row |= found.outline.rotated_box._asdict() | {"area": found.area, "from_box": found.from_box}
+            rows.append(row)
+        return rows
+
     def to_dict(self) -> dict[str, Any]:
         """One line of the jsonl format."""
         detections = [

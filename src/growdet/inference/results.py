@@ -1,12 +1,12 @@
 """What `predict` returns, and how it is saved."""
 
 import io
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import ceil, floor
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from growdet.data.coco_ids import CocoIds, find_ids
 from growdet.data.formats.yolo import ORIENTED
@@ -24,7 +24,7 @@ from growdet.files import PathLike
 from growdet.inference.counting import Counts
 from growdet.inference.pictures import PICTURE_SUFFIXES, THREADS, names_a_file, write_pictures
 from growdet.inference.prediction import Prediction
-from growdet.progress import Progress, Watcher
+from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures.results import UNKNOWN
 
 FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".json": "coco", ".csv": "csv"}
@@ -44,6 +44,9 @@ class Unreadable(Prediction):
 
     error: DataError
 
+    def save(self, out: PathLike, format: str | None = None, overwrite: bool = False) -> NoReturn:
+        raise self.error
+
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"error": str(self.error)}
 
@@ -61,6 +64,14 @@ class Predictions(Iterator[Prediction]):
     _agree: Callable[[Callable[[], Any]], Any] = alone
     totals: dict[str, Counts] = field(default_factory=dict)  # of tracks so far, by video or as "images"
 
+    @classmethod
+    def of(cls, prediction: Prediction) -> Predictions:
+        """Of one image or frame that is already predicted."""
+        on_disk = [Path(prediction.image)] if os.path.isfile(prediction.image) else []  # noqa: PTH113
+        still = on_disk[0] if on_disk and prediction.frame is None else prediction.picture()
+        pictures, outlined = Pictures([still], 1, 0, None, SILENT), prediction.boxes.outlines is not None
+        return cls(iter([prediction]), pictures, Inputs(files=on_disk), SILENT, outlined)
+
     def __next__(self) -> Prediction:
         prediction = next(self._stream)
         if prediction.counts and prediction.tracks is not None:
@@ -70,6 +81,10 @@ class Predictions(Iterator[Prediction]):
 
     def __repr__(self) -> str:
         return "<growdet predictions: iterate over them, or save them>"
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A flat row for each detection of every image, as `pandas.DataFrame` takes them."""
+        return [row for prediction in self for row in prediction.to_rows()]
 
     def save(
         self,
@@ -200,10 +215,7 @@ def _crops(predictions: Iterable[Prediction]) -> Iterator[tuple[str, bytes]]:
     folders: dict[str, str] = {}
     for prediction in filter(len, predictions):
         folders = folders or {name: class_stems.take(name.replace("/", "_")) for name in prediction.classes}
-        stem, picture = stems.take(prediction.name), prediction.picture()
-        for number, found in enumerate(prediction, 1):
-            x1, y1, x2, y2 = found.box
-            left, top, content = floor(x1), floor(y1), io.BytesIO()
-            crop = picture.crop((left, top, max(ceil(x2), left + 1), max(ceil(y2), top + 1)))
-            crop.save(content, "JPEG", quality=95)
+        stem = stems.take(prediction.name)
+        for number, (found, crop) in enumerate(zip(prediction, prediction.crops(), strict=True), 1):
+            crop.save(content := io.BytesIO(), "JPEG", quality=95)
             yield f"{folders[found.name or UNKNOWN]}/{stem}_{number}.jpg", content.getvalue()
