@@ -17,7 +17,8 @@ from growdet.models.card import Card
 from growdet.progress import SILENT, Progress, Watcher
 from growdet.structures import Affine, Boxes, Floats, Kind, Outline, Pixels, box_iou, polygons
 
-WHOLE_VIEW, CLOSE_VIEW = 512, 160  # sides of the network's input, in pixels
+# Sides of the network's input, in pixels. At a multiple of 224, its attention windows need no padding.
+WHOLE_VIEW, CLOSE_VIEW = 672, 160
 SMALL = 0.1  # share of the picture's long side, under which an object gets a close view of its own
 CONTEXT = 1.5  # a close view's side, over its object's long side
 BATCH = 8
