@@ -83,6 +83,7 @@ HARMFUL = [
     ("predict m.safetensors photos --format csv --out m.safetensors", READ),
     ("predict m.safetensors list.txt --format csv --out list.txt", READ),
     ("predict m.safetensors made/images --out made/annotations.json", READ),
+    ("eval m.safetensors mine --conf 0.5 --out m.safetensors", READ),
     ("export m.safetensors --out m.onnx", READ),
     ("export m.safetensors --out theirs", FOREIGN),
     ("export m.safetensors --out weights.xml", FOREIGN),
@@ -97,7 +98,7 @@ def call(line):
     first = [options.pop("model"), *options.pop("sources", [])] if "model" in options else []
     if verb == "predict":
         return growdet.predict(*first).save(**options)
-    return getattr(growdet, verb)(*first, **options)
+    return getattr(growdet, "evaluate" if verb == "eval" else verb)(*first, **options)
 
 
 def test_overwrite_loses_nothing_read_and_nothing_of_the_users(desk, cli):
@@ -112,7 +113,13 @@ def test_overwrite_loses_nothing_read_and_nothing_of_the_users(desk, cli):
 
 def test_every_verb_that_writes_is_tried():
     writing = {verb for verb, (_, flags) in VERBS.items() if "--overwrite" in flags}
-    assert {line.split()[0] for line, _ in HARMFUL} == writing - {"train", "learn", "enroll", "forget"}
+    assert {line.split()[0] for line, _ in HARMFUL} == writing - {
+        "train",
+        "learn",
+        "distill",
+        "enroll",
+        "forget",
+    }
 
 
 def test_a_generators_file_is_not_replaced(desk, model):
