@@ -17,6 +17,7 @@ HARMFUL = [
     ("train parts --from run --out run", READ),
     ("train parts --teacher run --out run", READ),
     ("train parts --unlabeled run/memory --out run", READ),
+    ("distill run --out run", READ),
     ("train parts --out project", FOREIGN),
     ("enroll enrolled.safetensors parts --out enrolled.safetensors", READ),
     ("enroll run parts --out twin.safetensors", READ),

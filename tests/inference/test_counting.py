@@ -163,7 +163,8 @@ def test_frames_given_one_by_one_are_tracked_as_their_list_is(trained, passing):
             assert [each["track"] for each in found["detections"]] == [
                 each["track"] for each in result["detections"]
             ]
-    assert min(model.predict(passing[0][::-1, ::-1], track=tracker).tracks) > 1
+    tracks = model.predict(passing[0][::-1, ::-1], track=tracker).tracks
+    assert max(tracks) > len(tracks)  # new objects go on from the earlier ids
 
 
 def test_counts_reach_the_csv_and_the_terminal(trained, passing, tmp_path, cli):

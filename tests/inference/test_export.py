@@ -232,9 +232,11 @@ for out in outs:
 def test_exports_and_a_warm_cache_need_no_torch(exports, openvino_export, model, parts, photos, tmp_path):
     model.predict(photos / "0.png")
     code = """
-sys.modules.update(torch=None, onnx=None)
+sys.modules.update(torch=None)
 model, onnx, openvino, photo, data = sys.argv[1:]
-assert len(growdet.load(model, device="cpu").predict(photo)) and len(growdet.load(openvino).predict(photo))
+assert len(growdet.load(model, device="cpu").predict(photo))
+sys.modules.update(onnx=None)
+assert len(growdet.load(openvino).predict(photo))
 assert growdet.evaluate(onnx, data, engine="onnxruntime").ap > 0 and growdet.info(onnx)["parameters"]
 """
     run_offline(

@@ -40,6 +40,7 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
         expect(page.locator(f".tile[title='{photo}'] rect.open").first).to_be_attached()
 
     press(page, "ArrowRight")
+    expect(page.locator("#photo-name")).to_have_text("1.jpg")
     expect(page.locator(".box.suggested.focused")).to_have_css("outline-style", "dashed")
     press(page, "a")
     expect(page.locator(".box.confirmed")).to_have_css("outline-style", "none")

@@ -12,7 +12,6 @@ from growdet.models.device import PRECISIONS, Device
 from growdet.structures import Floats, Pixels
 
 REPO = "facebook/sam2.1-hiera-tiny"
-hub.REVISIONS.setdefault(REPO, "de431c4043854a71d8101e17995dfe596bf101a5")
 PUBLISHED_SIDE = 1024  # pixels; prompts are given at this size, whatever the view's
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
