@@ -89,6 +89,12 @@ def test_no_score_is_shown_for_too_few_photos_or_for_those_already_taught(
         assert growdet.info(tmp_path / str(number))["estimate"] is None
 
 
+def test_a_pool_is_still_used_when_every_photo_was_already_taught(unsplit, crossed, more_parts, tmp_path):
+    pool, quick = more_parts.parent / "val", {"imgsz": 112, "epochs": 1, "memory": 0}
+    model = growdet.train(unsplit, start=crossed[0], unlabeled=pool, out=tmp_path, **quick)
+    assert (tmp_path / "labels-only.safetensors").exists() and model.card.estimate is None
+
+
 def test_enrolling_and_forgetting_keep_the_estimate_true(trained, more_parts):
     model = growdet.load(trained)
     grown = model.enroll(more_parts, classes=["gear"])

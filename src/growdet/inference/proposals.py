@@ -24,10 +24,8 @@ from growdet.structures import Boxes
 FORMAT = 2  # raise when proposals are computed another way, so that stored ones are never found
 LEAST_SCORE = 0.05  # of a suggestion
 HELD_PHOTOS = 1_000  # in memory, at about 0.5 MB each
-CONTEXT_OBJECTS, CONTEXT_BACKGROUND = (
-    16,
-    0.25,
-)  # proposals in a photo's context; the share of its mean features
+CONTEXT_OBJECTS = 16  # proposals in a photo's context
+CONTEXT_BACKGROUND = 0.25  # the share of the photo's mean features in it
 _FIELDS = [field.name for field in fields(Proposals)]
 
 

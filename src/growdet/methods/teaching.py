@@ -78,7 +78,7 @@ def teach(recipe: Recipe, objective: Objective, data: Data, later: Sequence[Phas
         model, finishing, section = pooled.fit(model, batches, pool)
         sections.append(section)
     if held:
-        if not unseen:
+        if not (unseen or _already_taught(held, recipe)):
             part = replace(data.training, samples=held)
             unseen, verification = tested(model, recipe, part, "held-out", plan.HELD_SCORING)
         rejoined = recipe.batches(held, run.plan.budget(plan.HELD_ENCODING), stream=2)
@@ -96,6 +96,12 @@ def _train(method: Method, recipe: Recipe, stage: plan.Stage) -> Detector:
     return Loop(method, recipe.schedule(recipe.run.plan.budget(stage)), recipe.run).fit()
 
 
+def _already_taught(samples: Sequence[Sample], recipe: Recipe) -> bool:
+    """Whether the model that the run starts from was trained on any of them."""
+    taught = set(recipe.model.card.trained_on.split())
+    return bool(taught) and any(taught & checksums(sample, recipe.dataset.classes) for sample in samples)
+
+
 def _test_parts(recipe: Recipe, data: Data) -> tuple[list[Sample], list[list[Sample]]]:
     """The training images that are held out until the last phase, and the folds of the others. Either may be empty.
 
@@ -105,17 +111,12 @@ def _test_parts(recipe: Recipe, data: Data) -> tuple[list[Sample], list[list[Sam
     crosses = (
         isinstance(recipe, CachedRecipe) and recipe.dataset is data.training and len(samples) <= MOST_CROSSED
     )
-    groups = near_copies(samples, data.training.crops)
-    if taught := set(
-        recipe.model.card.trained_on.split()
-    ):  # the model that the run starts from has seen these
-        classes = data.training.classes
-        groups = [group for group in groups if not any(taught & checksums(each, classes) for each in group)]
-    held = (
-        hold_out(groups, min(math.ceil(HELD_SHARE * len(samples)), MOST_HELD), run.seed)
-        if data.pool or not crosses
-        else []
-    )
+    every = near_copies(samples, data.training.crops)
+    groups, held = [group for group in every if not _already_taught(group, recipe)], []
+    if data.pool or not crosses:
+        count = min(math.ceil(HELD_SHARE * len(samples)), MOST_HELD)
+        # Photos that both models have been taught give no estimate, but can still show that a pool does harm.
+        held = hold_out(groups, count, run.seed) or hold_out(every if data.pool else [], count, run.seed)
     if not run.decide("tests on training images", lambda: not (run.resumed and run.has_checkpoints)):
         return held if data.pool else [], []  # a run that an earlier release began has seen them all
     hidden = set(held)
