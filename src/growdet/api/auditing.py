@@ -1,9 +1,7 @@
 """`check --audit`: models are trained on parts of the data, to find the mistakes in the labels of the rest."""
 
-import tempfile
 import threading
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Unpack
 
 import torch
@@ -17,14 +15,10 @@ from growdet.errors import DataError
 from growdet.evaluation.audit import Suspect, suspects
 from growdet.evaluation.estimate import assess
 from growdet.files import PathLike
-from growdet.methods.cross_validation import cross_validate
-from growdet.methods.supervised import Supervised
+from growdet.methods.auditing import out_of_fold
 from growdet.models.device import Device
-from growdet.models.starting import starting_model
 from growdet.progress import Watcher
 from growdet.training import plan
-from growdet.training.cached import CachedRecipe
-from growdet.training.run import Run
 from growdet.training.settings import Settings
 
 
@@ -55,22 +49,15 @@ def audit(
         raise DataError(f"an audit needs {FOLDS} different photos with boxes, and {data} has fewer")
     device = Device.choose(*device_options)
     torch.manual_seed(settings.seed)
-    with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
-        clock = plan.Plan(started, minutes and 60 * minutes)
-        clock.lay_out(set(), memory_seconds=0, encodes_to_score=False)
-        run = Run(Path(folder), device, settings.seed, watcher, threading.Event(), clock)
-        model = device.place(starting_model(None, None, dataset.classes))
-        recipe = CachedRecipe(model, dataset, settings, run)
-        unseen, _ = cross_validate(
-            recipe, Supervised, recipe.start(dataset.samples, folds), folds, plan.AUDIT_FOLDS
-        )
+    clock = plan.Plan(started, minutes and 60 * minutes)
+    card, unseen = out_of_fold(dataset, folds, settings, clock, device, watcher, threading.Event())
     if not (unseen and unseen.suffices):
         raise DataError("too few photos could be read for an audit: give it more --minutes")
     if len(unseen.samples) < len(dataset.samples):
         watcher.warn(
             f"{len(unseen.samples)} of {len(dataset.samples)} images were audited: give it more --minutes"
         )
-    _, unseen, _ = assess(model.card, unseen, dataset.classes)
+    _, unseen, _ = assess(card, unseen, dataset.classes)
     return AuditReport(
         **vars(report), suspects=suspects(unseen, dataset.classes), audited=len(unseen.samples)
     )

@@ -1,8 +1,6 @@
 """Label suspects: the audit that finds them, and the edits that put them right."""
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +11,10 @@ from growdet.errors import DataError
 from growdet.evaluation.audit import Fault, suspects
 from growdet.evaluation.estimate import Unseen
 from growdet.inference.proposals import LEAST_SCORE
-from growdet.methods.cross_validation import cross_validate
-from growdet.methods.supervised import Supervised
+from growdet.methods.auditing import out_of_fold
 from growdet.models.device import Device
-from growdet.models.starting import starting_model
 from growdet.structures import box_iou
 from growdet.training import plan
-from growdet.training.cached import CachedRecipe
-from growdet.training.run import Run
 from growdet.training.settings import Settings
 from growdet.workspace.job import Job
 from growdet.workspace.labels import Labels
@@ -53,14 +47,8 @@ def cross_validated(labels: Labels, classes: list[str], device: Device, job: Job
     dataset = Dataset(classes, list(samples.values()))
     if not (folds := split_folds(near_copies(dataset.samples) if samples else [], FOLDS, seed=0)):
         raise DataError(f"an audit needs {FOLDS} different photos that have boxes and are marked done")
-    clock = plan.Plan(job.started, job.seconds)
-    clock.lay_out(set(), memory_seconds=0, encodes_to_score=False)
-    with tempfile.TemporaryDirectory(prefix="growdet-") as scratch:
-        run = Run(Path(scratch), device, 0, job, job.stop, clock)
-        model = device.place(starting_model(None, None, classes))
-        recipe = CachedRecipe(model, dataset, Settings.checked(verb="train", data=""), run)
-        batches = recipe.start(dataset.samples, folds)
-        unseen, _ = cross_validate(recipe, Supervised, batches, folds, plan.AUDIT_FOLDS)
+    settings, clock = Settings.checked(verb="train", data=""), plan.Plan(job.started, job.seconds)
+    _, unseen = out_of_fold(dataset, folds, settings, clock, device, job, job.stop)
     if not unseen:
         raise DataError("too few photos could be read for an audit")
     names = {sample.path: name for name, sample in samples.items()}
