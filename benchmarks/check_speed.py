@@ -24,9 +24,9 @@ CLASSES = 20
 # Each prints the boxes that it found, and the seconds that it took after its imports.
 GROWDET = """
 import sys, time
-from growdet.data.checking import check_dataset
+from growdet import check
 start = time.perf_counter()
-print(check_dataset(sys.argv[1] + "/data.yaml").to_dict()["boxes"], time.perf_counter() - start)
+print(check(sys.argv[1] + "/data.yaml").to_dict()["boxes"], time.perf_counter() - start)
 """
 PEER = f"""
 import sys, time

@@ -3,7 +3,7 @@ import json
 import pytest
 from label_files import ROW, image, kinds, put, voc
 
-from growdet.data.checking import check_dataset
+from growdet import check
 from growdet.errors import DataError
 
 
@@ -22,7 +22,7 @@ def test_a_report_lists_every_problem_without_stopping(tmp_path):
     cut = tmp_path / "images/train/cut.jpg"
     put(cut, cut.read_bytes()[:3000]), put(tmp_path / "labels/train/orphan.txt", ROW)
     settings = "train: images/train\nval: images/val\ntest: images/test\nnames: [cat, dog]"
-    report = json.loads(json.dumps(check_dataset(put(tmp_path / "data.yaml", settings)).to_dict()))
+    report = json.loads(json.dumps(check(put(tmp_path / "data.yaml", settings)).to_dict()))
     assert (report["images"], report["boxes"], report["classes"]) == (5, 3, {"cat": 2, "dog": 1})
     train = report["splits"]["train"]
     assert (train["images"], train["boxes"], train["no_objects"], train["no_label_file"]) == (3, 1, 1, 1)
@@ -49,18 +49,18 @@ def test_lists_that_overlap_by_design_count_each_image_once(tmp_path):
         )
     for split, stems in {"trainval": "ab", "train": "a", "val": "b", "test": "c"}.items():
         put(tmp_path / f"ImageSets/Main/{split}.txt", "\n".join(stems))
-    report = check_dataset(tmp_path)
+    report = check(tmp_path)
     assert (report.images, report.boxes, report.problems, report.usable) == (3, 3, [], True)
     put(tmp_path / "ImageSets/Main/test.txt", "a\nc")
-    assert kinds(check_dataset(tmp_path)) == ["repeated_image"]
-    assert check_dataset(tmp_path, split="val").images == 1
+    assert kinds(check(tmp_path)) == ["repeated_image"]
+    assert check(tmp_path, split="val").images == 1
 
 
 def test_many_problems_of_one_kind_share_a_line(tmp_path):
     for number in range(30):
         put(tmp_path / f"{number}.jpg", ""), put(tmp_path / f"{number}.txt", ROW)
     image(tmp_path / "a.jpg"), put(tmp_path / "a.txt", f"{ROW}\n{ROW}")
-    report = check_dataset(tmp_path)
+    report = check(tmp_path)
     many, one = report.problem_lines()
     assert many.startswith("warning: 30 like this") and "0.jpg" in many
     assert one == f"warning: {report.problems[-1]}" and "repeated" in one
@@ -69,4 +69,4 @@ def test_many_problems_of_one_kind_share_a_line(tmp_path):
 
 def test_nothing_to_read_is_an_error(tmp_path):
     with pytest.raises(DataError, match="cannot find images"):
-        check_dataset(put(tmp_path / "data.yaml", "train: images"))
+        check(put(tmp_path / "data.yaml", "train: images"))

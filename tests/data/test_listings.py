@@ -21,7 +21,7 @@ from label_files import (
     voc,
 )
 
-from growdet.data.checking import check_dataset
+from growdet import check
 from growdet.data.reading import read_dataset, read_splits, read_validation, split_names
 from growdet.errors import DataError
 from growdet.structures import Kind
@@ -100,7 +100,7 @@ def test_every_layout_gives_the_same_box_however_it_is_named(tmp_path, monkeypat
 def test_a_csv_in_each_split_folder(tmp_path):
     for seed, split in enumerate(("train", "valid", "test")):
         image(tmp_path / split / "a.jpg", seed=seed), put(tmp_path / split / "_annotations.csv", BOX_CSV)
-    report = check_dataset(tmp_path)
+    report = check(tmp_path)
     assert (report.format, report.classes, report.problems) == ("csv", {"cat": 3}, [])
     assert read_validation(tmp_path).image_folder == tmp_path / "valid"
     put(tmp_path / "valid/_annotations.csv", "a.jpg,40,30,60,70,cat")

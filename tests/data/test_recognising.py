@@ -3,7 +3,7 @@
 import pytest
 from label_files import BOX, ROW, corners, image, put, voc
 
-from growdet.data.checking import check_dataset
+from growdet import check
 from growdet.data.reading import read_dataset, read_splits
 from growdet.errors import DataError
 
@@ -93,7 +93,7 @@ def test_a_split_that_was_not_exported_is_left_out(tmp_path, empty_folder):
         tmp_path / "data.yaml",
         "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [cat]",
     )
-    report = check_dataset(tmp_path)
+    report = check(tmp_path)
     assert (list(report.splits), report.usable) == (["train", "val"], True)
     assert list(read_splits(tmp_path)) == ["train", "val"]
     assert read_dataset(tmp_path, purpose="eval").split == "val"

@@ -2,15 +2,13 @@
 
 import threading
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 
-from growdet.api.data import DataOptions
 from growdet.data.checking import CheckReport
 from growdet.data.dataset import Dataset
 from growdet.data.folds import FOLDS, near_copies, split_folds
-from growdet.data.reading import read_splits
 from growdet.errors import DataError
 from growdet.evaluation.audit import Suspect, suspects
 from growdet.evaluation.estimate import assess
@@ -34,16 +32,16 @@ class AuditReport(CheckReport):
 
 def audit(
     report: CheckReport,
+    splits: list[Dataset],
     data: PathLike,
     minutes: float | None,
     started: float,
     device_options: tuple[str | None, str | None],
     watcher: Watcher,
-    **options: Unpack[DataOptions],
 ) -> AuditReport:
     """Every split is audited, and no model is kept."""
     settings = Settings.checked(verb="train", data=str(data), minutes=minutes)
-    dataset = _joined(list(read_splits(data, **options).values()))
+    dataset = _joined(splits)
     folds = split_folds(near_copies(dataset.samples, dataset.crops), FOLDS, settings.seed)
     if not folds:
         raise DataError(f"an audit needs {FOLDS} different photos with boxes, and {data} has fewer")
@@ -65,5 +63,7 @@ def audit(
 
 def _joined(splits: list[Dataset]) -> Dataset:
     """The labelled images, each once."""
-    samples = {sample.path: sample for split in splits for sample in split.labelled}
+    # A check counts a validation image with no label file as empty. An audit must not learn from that.
+    unlabelled = {each.file for split in splits for each in split.problems if each.kind == "no_label_file"}
+    samples = {s.path: s for split in splits for s in split.samples if str(s.path) not in unlabelled}
     return replace(max(splits, key=lambda split: len(split.labelled)), samples=list(samples.values()))

@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict
 
-from growdet.data.checking import CheckReport, check_dataset
+from growdet.data.checking import CheckReport, read_and_check
 from growdet.data.dataset import Dataset
 from growdet.data.inputs import Inputs
 from growdet.data.reading import read_splits
@@ -21,8 +21,8 @@ SHOWN_PER_KIND = 3
 class DataOptions(TypedDict, total=False):
     split: str | None
     classes: Sequence[str] | None
-    images: PathLike | None  # the folder of images, for labels kept apart from them
-    stored_frame: bool  # YOLO labels were drawn before the EXIF rotation
+    images: PathLike | None
+    stored_frame: bool
 
 
 def introduce(role: str, dataset: Dataset, watcher: Watcher) -> None:
@@ -46,28 +46,38 @@ def introduce(role: str, dataset: Dataset, watcher: Watcher) -> None:
 def check(
     data: PathLike,
     *,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
     audit: bool = False,
     minutes: float | None = None,
     started: float | None = None,
     device: str | None = None,
     precision: str | None = None,
     watcher: Watcher = SILENT,
-    **options: Unpack[DataOptions],
 ) -> CheckReport:
-    """Count what DATA holds, and list every problem with its file, its line and what to do.
+    """Count what a data set holds, and list every problem with its file, its line and what to do.
 
-    With `audit`, the report also has `suspects`: likely mistakes in the labels. That trains models, for at most
-    `minutes` from `started`, which is by time.monotonic.
+    Args:
+        data: YOLO, COCO, VOC, CSV, a labelling tool's export, a folder for each class, or a zip of one of these.
+        split: Check only this one.
+        audit: Train on parts of the data, and give the likely mistakes in the labels of the rest as `suspects`.
+        minutes: The most time for an audit.
+
+    The other options are those of `growdet.train`.
     """
     started = started or time.monotonic()
     if minutes is not None and not audit:
         raise GrowdetError("--minutes is the time for an audit: add --audit")
-    report = check_dataset(data, **options)
+    report, splits = read_and_check(
+        data, split=split, classes=classes, images=images, stored_frame=stored_frame
+    )
     if not (audit and report.usable):
         return report
     from growdet.api import auditing
 
-    return auditing.audit(report, data, minutes, started, (device, precision), watcher, **options)
+    return auditing.audit(report, splits, data, minutes, started, (device, precision), watcher)
 
 
 def convert(
@@ -76,19 +86,25 @@ def convert(
     format: DatasetFormat,
     out: PathLike,
     masks: bool = False,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     precision: str | None = None,
     watcher: Watcher = SILENT,
-    **options: Unpack[DataOptions],
 ) -> Path:
-    """Write DATA again in another format, with copies of its images. Returns the new folder.
+    """Write a data set again in another format, with copies of its images. Returns the new folder.
 
     With `masks`, each object that has only a box gets an outline, and the set is marked as model-labelled.
+    `split` converts only that one. The other options are those of `growdet.train`.
     """
     check_format(format, masks)
-    claim_dataset_folder(out, Inputs(data=[data], images=options.get("images")), overwrite)
-    splits = read_splits(data, outlines=format != "voc", **options)
+    claim_dataset_folder(out, Inputs(data=[data], images=images), overwrite)
+    splits = read_splits(
+        data, outlines=format != "voc", split=split, classes=classes, images=images, stored_frame=stored_frame
+    )
     for name, dataset in splits.items():
         introduce(name, dataset, watcher)
     if masks:

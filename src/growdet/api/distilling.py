@@ -4,17 +4,17 @@ import json
 import math
 import statistics
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from PIL import Image
 
 from growdet.api.labelling import label
-from growdet.api.model import Model, ModelLike, load
-from growdet.api.runs import RunOptions
+from growdet.api.model import Model, ModelLike, keywords, load
 from growdet.api.training import train_with
 from growdet.data.folds import checksums
 from growdet.data.reading import read_dataset
@@ -34,18 +34,29 @@ def distill(
     *sources: PathLike,
     out: PathLike | None = None,
     fps: float | None = None,
-    **options: Unpack[RunOptions],
+    minutes: float | None = None,
+    epochs: int | None = None,
+    imgsz: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
+    watcher: Watcher = SILENT,
+    stop: threading.Event | None = None,
+    started: float | None = None,
 ) -> Model:
     """Train a small, fast model that finds what `model` finds, in the run folder `out`.
 
     It learns from the photos that `model` was trained on, if they are still there, and from the photos and videos
     of `sources`, which need no labels. `fps` asks for so many frames a second on this machine.
+    The other options are those of `growdet.train`.
     """
+    given = keywords(locals(), "model", "sources", "out", "fps")
     if fps is not None and not 0 < fps < math.inf:
         raise GrowdetError(f"--fps is {fps}, and must be more than 0")
-    given: dict[str, Any] = dict(options)
-    watcher = options.get("watcher", SILENT)
-    teacher = load(model, device=options.get("device"), precision=options.get("precision"))
+    teacher = load(model, device=device, precision=precision)
     if teacher.card.task != "boxes":
         raise GrowdetError("distill is for models that find boxes")
     own = _training_data(teacher)
@@ -53,9 +64,9 @@ def distill(
         raise GrowdetError(
             "the photos that this model was trained on cannot be found: give some photos or a video"
         )
-    reserved = min(TIMING_SECONDS, TIMING_SHARE * 60 * (options.get("minutes") or 0))
+    reserved = min(TIMING_SECONDS, TIMING_SHARE * 60 * (minutes or 0))
     given |= {"verb": "train", "model": STUDENT, "start": "scratch", "pgi": False}
-    given["started"] = given.get("started", time.monotonic()) - reserved
+    given["started"] = (started or time.monotonic()) - reserved
     if fps:
         given["most_imgsz"] = _size_for(fps, teacher)
     with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
@@ -77,7 +88,7 @@ def _training_data(teacher: Model) -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError):
         run = (teacher.ancestor or Path()).absolute().parent
         settings = json.loads((run / SETTINGS_FILE).read_bytes()) if teacher.ancestor else {}
-        taught = set(teacher.card.trained_on.split())
+        taught = teacher.card.training_checksums
         # A relative path was given in some folder, which the run most likely lies under.
         for start in [Path.cwd(), *run.parents]:
             paths = {key: start / settings[key] for key in ("data", "val", "images") if settings[key]}

@@ -2,8 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
 
 from growdet.api.data import DataOptions, introduce
 from growdet.api.examples import Examples, as_dataset
@@ -48,18 +48,27 @@ def enroll(
     negatives: PathLike | Examples | None = None,
     landmarks: bool = False,
     seed: int = 0,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     precision: str | None = None,
     watcher: Watcher = SILENT,
-    **options: Unpack[DataOptions],
 ) -> Model:
-    """Add DATA's classes with no training. A class that the model has gets more examples.
+    """Add classes with no training, and return the new model. A class that it has already gets more examples.
 
-    In place of a path, `data` may be {class: [crop, ...]} or [(image, [(class, [x1, y1, x2, y2]), ...]), ...].
-    Each box of `negatives` is labelled with the class that it is not. With `landmarks`, DATA's keypoints are
-    enrolled, and a grow-s gives way to a model of those points alone.
+    Args:
+        data: Labelled images: a path, {class: [crop, ...]} or [(image, [(class, [x1, y1, x2, y2]), ...]), ...].
+        out: A file to save the new model in.
+        shots: Use only so many boxes of each class, drawn by `seed`.
+        negatives: As `data`, but each box is labelled with the class that it is not.
+        landmarks: Enrol the keypoints in place of the boxes. A grow-s then finds those points alone.
+
+    The other options are those of `growdet.train`.
     """
+    options = DataOptions(split=split, classes=classes, images=images, stored_frame=stored_frame)
     if data is None and negatives is None:
         raise GrowdetError("there is nothing to enrol: give DATA, or --negatives")
     if (shots is not None and shots < 1) or seed < 0:
@@ -67,7 +76,7 @@ def enroll(
     source = load(model, device=device, precision=precision)
     if out is not None:
         paths = [each for each in (data, negatives) if isinstance(each, str | os.PathLike)]
-        Inputs([source.path], paths, options.get("images")).claim_file(out, overwrite)
+        Inputs([source.path], paths, images).claim_file(out, overwrite)
     detector = source.detector
     generated, finds_points = detector.family.enrols_by == "generator", detector.card.task == "landmarks"
     if not detector.family.enrols_by:

@@ -3,10 +3,10 @@
 import math
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
@@ -37,20 +37,29 @@ CALIBRATED, CHECKED = 96, 24  # inputs, for INT8
 
 def export(
     model: ModelLike,
-    *,
     out: PathLike,
+    *,
     format: str | None = None,
     layout: str = "growdet",
     int8: PathLike | None = None,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
     overwrite: bool = False,
     watcher: Watcher = SILENT,
-    **options: Unpack[DataOptions],
 ) -> Path:
     """Write a model that runs with no PyTorch, and keep it only if it finds what its source finds.
 
-    `out` is an .onnx file, an .xml file (with a .bin beside it) or a folder. `int8` is DATA or any SOURCE of files.
-    `layout="yolo"` gives a YOLOv9 the fixed shape and the one output, before NMS, that YOLO tools expect.
+    Args:
+        out: An .onnx file, an .xml file (with a .bin beside it) or a folder.
+        format: "onnx" or "openvino". By default, what `out` names, or "onnx" for a folder.
+        layout: "yolo" gives a YOLOv9 the fixed shape and the one output, before NMS, that YOLO tools expect.
+        int8: Quantise to INT8, calibrated on this data set, folder or video. Labels are optional.
+
+    The other options, which choose the images of `int8`, are those of `growdet.train`.
     """
+    options = DataOptions(split=split, classes=classes, images=images, stored_frame=stored_frame)
     out = Path(out)
     format, path = _destination(out, format, overwrite)
     engine = engine_for_check(format, bool(int8))
@@ -58,7 +67,7 @@ def export(
         library(name, "--int8" if name == "nncf" else f"exporting to {format}")
     source = load(model, device="cpu", precision="float32", engine="torch")
     detector, card = source.detector, _card(source.card, layout, watcher)
-    inputs = Inputs(models=[source.path], data=[int8], images=options.get("images"), sources=[int8])
+    inputs = Inputs(models=[source.path], data=[int8], images=images, sources=[int8])
     _claim(out, path, format, layout, inputs)
     samples = _samples(int8, card.input, options, watcher) if int8 else []
     calibration = samples[:CALIBRATED]
@@ -162,12 +171,13 @@ def _scenes(rule: InputRule) -> list[Pixels]:
 def _samples(data: PathLike, rule: InputRule, options: DataOptions, watcher: Watcher) -> list[Pixels]:
     """Inputs from the training images of DATA, or from plain images and videos, in a random order."""
     wanted, rng, inputs = CALIBRATED + CHECKED, np.random.default_rng(0), []
+    is_dataset = any(options.values())
     with tempfile.TemporaryDirectory() as frames:
         try:
-            chosen = [sample.path for sample in read_dataset(data, **options).samples] if options else []
-            samples = Pool([] if options else [data], chosen, []).take(wanted, 0, Path(frames))
+            chosen = [sample.path for sample in read_dataset(data, **options).samples] if is_dataset else []
+            samples = Pool([] if is_dataset else [data], chosen, []).take(wanted, 0, Path(frames))
         except DataError as error:
-            if options:
+            if is_dataset:
                 raise
             raise DataError(f"there is no image at {data} to calibrate --int8 on") from error
         for sample in samples:

@@ -44,8 +44,12 @@ def label(
 ) -> Path:
     """Write what the model finds as a data set that is marked as model-labelled. Returns its folder.
 
-    With `next`, it holds only so many images: those whose true labels would teach the model the most.
-    A video gives a frame for each second. With `masks`, each object has an outline too.
+    Args:
+        sources: Images, folders, globs, lists or videos. A video gives one frame for each second.
+        next: Keep only so many images: those whose true labels would teach the model the most.
+        conf: The least score of a box. By default, the model's own threshold.
+        format: "coco" (the default), "yolo", "yolo-obb" or "voc".
+        masks: Give each object an outline too.
     """
     if next is not None and next < 1:
         raise GrowdetError(f"--next is {next}, and must be 1 or more")

@@ -1,30 +1,58 @@
 """The verb `learn`."""
 
 import copy
+import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
 
 from growdet.api import ancestry
-from growdet.api.model import Model, ModelLike, load
-from growdet.api.runs import RunOptions, check_task, close_run, finished_model, open_run, plan_run, read_data
+from growdet.api.model import Model, ModelLike, keywords, load
+from growdet.api.runs import check_task, close_run, finished_model, open_run, plan_run, read_data
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.methods.continual import learn_after
 from growdet.methods.memory import Memory
 from growdet.models.locating import MEMORY_FOLDER
 from growdet.models.starting import with_classes
+from growdet.progress import SILENT, Watcher
 from growdet.training.recipes import recipe_for
 from growdet.training.run import Run
 
 
 def learn(
-    model: ModelLike, data: PathLike, *, out: PathLike | None = None, **options: Unpack[RunOptions]
+    model: ModelLike,
+    data: PathLike,
+    *,
+    out: PathLike | None = None,
+    val: PathLike | None = None,
+    unlabeled: PathLike | Sequence[PathLike] | None = None,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool | None = None,
+    memory: int | None = None,
+    memory_total: int | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    imgsz: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
+    watcher: Watcher = SILENT,
+    stop: threading.Event | None = None,
+    started: float | None = None,
 ) -> Model:
-    """Train DATA's classes into a model and keep its others, in a new run. DATA need not label the old classes."""
+    """Train the classes of `data` into a model and keep its others, in the new run folder `out`.
+
+    `data` need not label the earlier classes. The options are those of `growdet.train`.
+    """
+    options = keywords(locals(), "model", "out")
     source = load(model)
     given = {
         "verb": "learn",
-        "data": data,
         "start": str(source.path or "a model in memory"),
         "pgi": False,
         "landmarks": source.card.task == "landmarks",
@@ -34,7 +62,7 @@ def learn(
         raise GrowdetError(
             f"{out} holds the model to learn from or its memory, which must stay whole: choose another --out"
         )
-    settings, run = plan_run(out, given | dict(options), needed)
+    settings, run = plan_run(out, options | given, needed)
     with run:
         if finished := finished_model(run):
             return finished
@@ -45,8 +73,8 @@ def learn(
         open_run(settings, run, read.training)
         detector = run.device.place(with_classes(copy.deepcopy(earlier), read.training.classes))
         recipe = recipe_for(detector, read.training, settings, run)
-        taught, memory = learn_after(earlier, before, recipe, read)
-        return close_run(taught, recipe, read, memory)
+        taught, after = learn_after(earlier, before, recipe, read)
+        return close_run(taught, recipe, read, after)
 
 
 def _memory_of(source: Model, classes: list[str], run: Run) -> Memory:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -28,7 +29,7 @@ from growdet.models.locating import locate
 from growdet.progress import SILENT, Watcher
 
 if TYPE_CHECKING:
-    from growdet.api.examples import Examples
+    from growdet.api import describing, distilling, enrolling, exporting, learning, scoring
     from growdet.evaluation.metrics import Metrics
     from growdet.models.detector import Detector
     from growdet.models.device import Device
@@ -40,6 +41,22 @@ class _Trackers(threading.local):
 
 
 _TRACKERS = _Trackers()
+
+
+def keywords(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
+    """A function's `locals()`, before it has made any, to pass on."""
+    return {name: value for name, value in arguments.items() if name not in but}
+
+
+class _Verb:
+    """`growdet.NAME` as a method, with that function's signature and docstring. It is imported on first use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Model | None, _: type | None = None) -> Callable[..., Any]:
+        function = getattr(growdet, self.name)
+        return function if model is None else MethodType(function, model)
 
 
 class Model:
@@ -233,34 +250,29 @@ class Model:
             engine: "openvino", "onnxruntime" or "torch".
             watcher: Gets warnings and progress.
         """
-        options = {name: value for name, value in locals().items() if name not in ("self", "source")}
+        options = keywords(locals(), "self", "source")
         if not _is_one_image(source):
             return growdet.predict(self, source, **options)
         if (track or line is not None) and not isinstance(track, growdet.Tracker):
             options["track"] = _TRACKERS.by_model.setdefault(self, growdet.Tracker())
         return next(growdet.predict(self, source, **options))
 
-    def export(self, out: PathLike, **options: Any) -> Path:
-        return growdet.export(self, out=out, **options)
-
-    def eval(self, data: PathLike, **options: Any) -> Metrics:
-        return growdet.evaluate(self, data, **options)
-
-    def enroll(self, data: PathLike | Examples | None = None, **options: Any) -> Model:
-        return growdet.enroll(self, data, **options)
-
-    def learn(self, data: PathLike, **options: Any) -> Model:
-        return growdet.learn(self, data, **options)
-
-    def distill(self, *sources: PathLike, **options: Any) -> Model:
-        """A small, fast model that finds what this one finds. See `growdet.distill`."""
-        return growdet.distill(self, *sources, **options)
-
-    def forget(self, *classes: str, **options: Any) -> Model:
-        return growdet.forget(self, *classes, **options)
-
-    def info(self) -> dict[str, Any]:
-        return growdet.info(self)
+    if TYPE_CHECKING:
+        distill = distilling.distill
+        enroll = enrolling.enroll
+        eval = scoring.evaluate
+        export = exporting.export
+        forget = enrolling.forget
+        info = describing.info
+        learn = learning.learn
+    else:
+        distill = _Verb("distill")
+        enroll = _Verb("enroll")
+        eval = _Verb("evaluate")
+        export = _Verb("export")
+        forget = _Verb("forget")
+        info = _Verb("info")
+        learn = _Verb("learn")
 
 
 ModelLike = Model | PathLike

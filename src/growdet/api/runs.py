@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from growdet.api.data import DataOptions, introduce
+from growdet.api.data import introduce
 from growdet.api.model import Model
 from growdet.api.scoring import numbered_as
 from growdet.data.dataset import Dataset
@@ -37,7 +37,7 @@ from growdet.models.device import Device
 from growdet.models.file import load_detector
 from growdet.models.locating import MEMORY_FOLDER, MODEL_FILE
 from growdet.models.resnets import set_exemplar_means
-from growdet.progress import SILENT, Follower, Watcher
+from growdet.progress import Follower
 from growdet.training.final_evaluation import evaluate_and_report
 from growdet.training.plan import Plan
 from growdet.training.process_group import ProcessGroup
@@ -60,26 +60,6 @@ LOCK_FILE = ".lock"
 LEAST_OWN_POOL = 0.5  # images with no label file make a pool alone if there are so many for each labelled one
 
 
-class RunOptions(DataOptions, total=False):
-    val: PathLike | None
-    unlabeled: PathLike | Sequence[PathLike] | None
-    memory: int
-    memory_total: int | None
-    landmarks: bool
-    minutes: float | None
-    epochs: int | None
-    imgsz: int | None
-    batch: int | None
-    seed: int
-    resume: bool
-    overwrite: bool
-    device: str | None
-    precision: str | None
-    watcher: Watcher
-    stop: threading.Event  # set it from another thread to end the run as Ctrl-C would
-    started: float  # by time.monotonic, if `minutes` began before this call
-
-
 def _as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_as_text(each) for each in value]
@@ -98,10 +78,10 @@ def plan_run(
     out: PathLike | None, options: dict[str, Any], models: Sequence[Path] = ()
 ) -> tuple[Settings, Run]:
     """Check the options and start the clock. Nothing is written yet. `models` are files that the run reads."""
-    started, group = options.pop("started", time.monotonic()), ProcessGroup.join()
-    watcher, stop = options.pop("watcher", SILENT), options.pop("stop", threading.Event())
-    device = Device.choose(options.pop("device", None), options.pop("precision", None))
-    resume, overwrite = options.pop("resume", False), options.pop("overwrite", False)
+    started, group = options.pop("started") or time.monotonic(), ProcessGroup.join()
+    watcher, stop = options.pop("watcher"), options.pop("stop") or threading.Event()
+    device = Device.choose(options.pop("device"), options.pop("precision"))
+    resume, overwrite = options.pop("resume"), options.pop("overwrite")
     given = {name: _as_text(value) for name, value in options.items() if value not in (None, [])}
     if isinstance(given.get("unlabeled"), str):
         given["unlabeled"] = [given["unlabeled"]]

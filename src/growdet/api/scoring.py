@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
 
 from growdet.api.data import DataOptions, introduce
 from growdet.api.mask_scoring import MaskScorer
@@ -61,6 +60,10 @@ def evaluate(
     out: PathLike | None = None,
     overwrite: bool = False,
     masks: bool = False,
+    split: str | None = None,
+    classes: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    stored_frame: bool = False,
     tile: bool = False,
     tile_size: int | None = None,
     nearest_mean: bool = False,
@@ -68,19 +71,24 @@ def evaluate(
     device: str | None = None,
     precision: str | None = None,
     watcher: Watcher = SILENT,
-    **options: Unpack[DataOptions],
 ) -> metrics.Metrics:
-    """COCO's AP on DATA's validation split, and precision and recall at `conf` or the model's threshold.
+    """Score a model on labelled images: COCO's AP, and precision and recall at one threshold.
 
-    An `out` that ends in .html gets a report. One that ends in .safetensors gets a copy of the model with `conf` as
-    its threshold. With `masks`, the result's `own` has mask AP against DATA's polygons.
+    Args:
+        conf: The threshold. By default, the model's own.
+        out: An .html file gets a report. A .safetensors file gets a copy of the model with `conf` as its threshold.
+        masks: Also give mask AP against the polygons of `data`, in the result's `own`.
+        split: By default, the validation split.
+
+    `growdet.train` describes the other options for reading `data`, and `Model.predict` those for running the model.
     """
+    options = DataOptions(split=split, classes=classes, images=images, stored_frame=stored_frame)
     check_conf(conf)
     if out is not None:
         _check_out(Path(out), conf)
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
     if out is not None:
-        Inputs([loaded.path], [data], options.get("images")).claim_file(out, overwrite)
+        Inputs([loaded.path], [data], images).claim_file(out, overwrite)
     stores = out is not None and Path(out).suffix.lower() == MODEL_SUFFIX
     tuned = load(model).with_threshold(conf) if stores and conf is not None else None
     task = loaded.card.task
@@ -140,7 +148,7 @@ def _detect(model: Model, card: Card, dataset: Dataset, watcher: Watcher) -> tup
 
 
 def _count_taught(card: Card, samples: Sequence[Sample], classes: Sequence[str]) -> int:
-    noted = set(card.trained_on.split())
+    noted = card.training_checksums
     return sum(not noted.isdisjoint(checksums(sample, classes)) for sample in samples) if noted else 0
 
 

@@ -71,14 +71,14 @@ class CheckReport:
         return asdict(replace(self, problems=[])) | extra
 
 
-def check_dataset(
+def read_and_check(
     path: PathLike,
     *,
     split: str | None = None,
     classes: Sequence[str] | None = None,
     images: PathLike | None = None,
     stored_frame: bool = False,
-) -> CheckReport:
+) -> tuple[CheckReport, list[Dataset]]:
     """Raises only if nothing can be read. Faults that would stop training are listed as fatal problems."""
     source = open_source(path, images)
     splits, faults = {}, {}
@@ -105,7 +105,7 @@ def check_dataset(
     ]
     summaries = {name: _summary(dataset) for name, dataset in splits.items()}
     problems += _untaught(summaries)
-    return CheckReport(
+    report = CheckReport(
         format=source.format,
         images=len(samples),
         boxes=len(boxes),
@@ -116,6 +116,7 @@ def check_dataset(
         repeated=repeated,
         problems=sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal),
     )
+    return report, list(splits.values())
 
 
 def _counts(boxes: Boxes, classes: Sequence[str]) -> dict[str, int]:

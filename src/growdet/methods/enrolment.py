@@ -177,7 +177,7 @@ def _tested(
     watcher: Watcher,
 ) -> Estimate | None:
     """The estimate for the classes of the support set, by cross-validation. `samples` are its photos, in order."""
-    classes, taught = [name for name, _ in rows.values()], set(model.card.trained_on.split())
+    classes, taught = [name for name, _ in rows.values()], model.card.training_checksums
     fresh = [sample for sample in samples[:MOST_TESTED] if not taught & checksums(sample, classes)]
     folds = split_folds(near_copies(fresh), FOLDS, seed=0) if fresh else []
     found, untested = [], {label for label in rows if not support.rows[label]}

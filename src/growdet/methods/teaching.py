@@ -98,7 +98,7 @@ def _train(method: Method, recipe: Recipe, stage: plan.Stage) -> Detector:
 
 def _already_taught(samples: Sequence[Sample], recipe: Recipe) -> bool:
     """Whether the model that the run starts from was trained on any of them."""
-    taught = set(recipe.model.card.trained_on.split())
+    taught = recipe.model.card.training_checksums
     return bool(taught) and any(taught & checksums(sample, recipe.dataset.classes) for sample in samples)
 
 

@@ -1,7 +1,7 @@
 """Everything about a model but its tensors. Model files and exports carry it as JSON."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any
 
@@ -45,6 +45,13 @@ class Card(BaseModel):
         """A class that has one of these names now is another than the one that its run remembers."""
         since = takewhile(lambda step: step.get("verb") not in ("train", "learn"), reversed(self.lineage))
         return {name for step in since if step.get("verb") == "forget" for name in step.get("classes", ())}
+
+    @property
+    def training_checksums(self) -> set[str]:
+        return set(self.trained_on.split())
+
+    def also_trained_on(self, checksums: Iterable[str]) -> Card:
+        return self.but(trained_on=" ".join(sorted(self.training_checksums.union(checksums))))
 
     def before_training(self) -> Card:
         """Without what more training makes untrue. The threshold then applies to the network's own scores."""

@@ -35,7 +35,7 @@ def evaluate_and_report(
         each for sample in training.labelled[:MOST_NOTED] for each in checksums(sample, training.classes)
     }
     card = model.card.after(recipe.settings.verb, images=len(training.labelled), boxes=training.box_counts())
-    model.card = card.but(trained_on=" ".join(sorted(noted.union(card.trained_on.split()))))
+    model.card = card.also_trained_on(noted)
     if validation and not unseen:
         unseen, verification = tested(model, recipe, validation, "validation", SCORING)
         if verification:

@@ -228,7 +228,7 @@ class Assistant:
     def untaught(self, names: Iterable[str], most: int) -> list[str]:
         """The first of these photos that the model was not trained on, under this name or another."""
         card, taught = self.start.card, self.origin.taught
-        noted, count = set(card.trained_on.split()), len(card.classes)
+        noted, count = card.training_checksums, len(card.classes)
         every_class = Target(Boxes.of(np.zeros((count, 4)), np.arange(count)))
 
         def is_new(sample: Sample, _: str) -> bool:

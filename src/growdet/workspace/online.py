@@ -172,11 +172,8 @@ def _grow(photo: _Photo, others: Sequence[Sample], recipe: CachedRecipe, rng: np
 
 def _noted(model: Detector, start: Detector, read: Dataset) -> Detector:
     """All rounds are one step of its lineage."""
-    card = model.card
     noted = {each for sample in read.samples for each in checksums(sample, read.classes)}
-    card = card.but(
-        lineage=start.card.lineage, trained_on=" ".join(sorted(noted.union(card.trained_on.split())))
-    )
+    card = model.card.but(lineage=start.card.lineage).also_trained_on(noted)
     verb = "train" if start.card.is_general else "learn"
     model.card = card.after(verb, images=len(read.samples), boxes=read.box_counts())
     return model
