@@ -53,6 +53,12 @@ def test_an_uncertain_label_teaches_its_score_alone():
     torch.testing.assert_close(level.places.grad[..., 4][slot], wanted)
 
 
+def test_a_reliable_label_counts_as_a_true_one():
+    reliable, true = gradients(Boxes.of(BOX, 1, 0.6)), gradients(Boxes.of(BOX, 1))
+    assert torch.equal(reliable.places.grad, true.places.grad)
+    assert torch.equal(reliable.classes.grad, true.classes.grad)
+
+
 def test_a_sure_label_wins_its_slots_in_any_order():
     sure, unsure = Boxes.of(BOX, 2), Boxes.of(BOX, 1, 0.9, Kind.UNCERTAIN)
     for both in [sure, unsure], [unsure, sure]:

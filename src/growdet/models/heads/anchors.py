@@ -130,7 +130,7 @@ def _level_loss(slots: Slots, objects: BatchBoxes, targets: Sequence[Target]) ->
     named = F.one_hot(objects.labels[owner][sure], logits.shape[1]).float()
 
     # Sure matches are raised by 2, so that they win their slots.
-    claims = objects.scores[owner] * torch.where(sure, overlap.detach().clamp(min=0), 1.0) + 2 * sure
+    claims = torch.where(sure, overlap.detach().clamp(min=0) + 2, objects.scores[owner])
     flat = torch.arange(objectness.numel(), device=owner.device).view(objectness.shape)[slot]
     wanted = (
         claims.new_zeros(objectness.numel()).scatter_reduce_(0, flat, claims, "amax").view(objectness.shape)
