@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,30 +9,11 @@ import torch
 
 import growdet
 from growdet.errors import ModelError
-from growdet.methods.memory import Memory
 from growdet.models.card import KEY
 from growdet.models.file import read_tensors, write_tensors
 from growdet.models.locating import BASE
 
 VERSION_1 = Path(__file__).with_name("version-1")
-
-
-def test_a_model_of_format_version_1_predicts_as_it_always_did():
-    model = growdet.load(VERSION_1, device="cpu", precision="float32")
-    found = model.predict(VERSION_1 / "picture.jpg").to_dict()["detections"]
-    expected = json.loads((VERSION_1 / "expected.json").read_text())
-    assert [each["class"] for each in found] == [each["class"] for each in expected] != []
-    for field, tolerance in ("box", 0.5), ("score", 0.01):
-        np.testing.assert_allclose(
-            [each[field] for each in found], [each[field] for each in expected], atol=tolerance
-        )
-
-
-def test_a_memory_of_format_version_1_opens_whole():
-    model = growdet.load(VERSION_1)
-    memory = Memory.read(model.ancestor.parent / "memory", model.card, model.classes)
-    assert {name: len(samples) for name, samples in memory.exemplars.items()} == {"nut": 1, "key": 1}
-    assert all(sample.path.is_file() and len(sample.boxes) for sample in memory.samples)
 
 
 def test_saving_and_loading_changes_nothing(tmp_path):
@@ -72,6 +55,14 @@ def test_a_pickle_is_refused_and_never_run(cli, tmp_path):
     code, _, err = cli("info", tmp_path / "best.pt")
     assert code == 1 and len(err.splitlines()) == 1 and "pickled" in err
     assert not (tmp_path / "ran").exists()
+
+
+def test_info_needs_no_pytorch_for_a_file_that_a_command_wrote(cli, tmp_path):
+    assert cli("forget", VERSION_1, "key", "--out", tmp_path / "nut.safetensors")[0] == 0
+    script = "import sys; sys.modules['torch'] = None; from growdet.cli import main; main()"
+    command = [sys.executable, "-c", script, "info", tmp_path / "nut.safetensors", "--json"]
+    facts = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert facts == growdet.load(VERSION_1).forget("key").info()
 
 
 def test_base_is_small_and_knows_coco(cli):

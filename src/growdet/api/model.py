@@ -113,6 +113,14 @@ class Model:
         """The model file that its memory lies beside, if it has one: its own, or one that it was made from."""
         return self._ancestor or (self.path and ancestry.trace(self.path))
 
+    def parameter_counts(self) -> dict[str, int]:
+        """At inference. Those of a model file are cached, so that PyTorch is needed only once."""
+        if isinstance(self._origin, ModelFile | Export):
+            return self._origin.parameter_counts()
+        from growdet.inference.torch_engine import count_parameters
+
+        return count_parameters(self._origin)
+
     @made_once
     def device(self) -> Device:
         from growdet.models.device import Device

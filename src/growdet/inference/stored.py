@@ -128,6 +128,9 @@ class Export:
             Stage(f"{self._key} after", lambda: after),
         ]
 
+    def parameter_counts(self) -> dict[str, int]:
+        return {name: self.facts.get(name, 0) for name in ("parameters", "frozen_parameters")}
+
     def _weights(self) -> bytes:
         path = self.path.with_suffix(".bin")
         weights = path.read_bytes() if path.is_file() else b""
