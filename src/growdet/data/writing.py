@@ -4,7 +4,7 @@ import json
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -139,13 +139,23 @@ def _lines(lines: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def write_labels_only(dataset: Dataset, file: Path) -> None:
+    """A COCO file that names each image by its absolute path, so that none is copied."""
+    _put(file, _coco_text(_plan({WHOLE: dataset}, False), lambda item: str(item.sample.path.absolute())))
+
+
 def _write_coco(plan: _Plan, folder: Path) -> None:
+    for item in plan.items:
+        _put(folder / "images" / item.name, item)
+    _put(folder / "annotations.json", _coco_text(plan, lambda item: f"images/{item.name}"))
+
+
+def _coco_text(plan: _Plan, file_name: Callable[[_Item], str]) -> str:
     ids = dict(zip(plan.items, coco.number_images([item.sample for item in plan.items]), strict=True))
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for item in plan.items:
-        sample, name = item.sample, f"images/{item.name}"
-        _put(folder / name, item)
+        sample, name = item.sample, file_name(item)
         image = {"id": ids[item], "file_name": name, "width": sample.width, "height": sample.height}
         images.append(image | ({} if sample.target else {"unlabelled": True}))
         size = sample.width, sample.height
@@ -162,7 +172,7 @@ def _write_coco(plan: _Plan, folder: Path) -> None:
         "images": images,
         "annotations": annotations,
     }
-    _put(folder / "annotations.json", json.dumps(document))
+    return json.dumps(document)
 
 
 def _write_yolo(plan: _Plan, folder: Path, style: yolo.RowStyle) -> None:

@@ -13,14 +13,16 @@ MOST_NOTES = 50
 
 
 class Job(Watcher):
-    def __init__(self, work: Callable[[Job], str], seconds: float, name: str) -> None:
+    def __init__(
+        self, work: Callable[[Job], str], seconds: float, name: str, started: float | None = None
+    ) -> None:
         """`work` reports to the job, heeds its `stop`, and returns a line about its result within `seconds`."""
         self.state: Literal["running", "finished", "cancelled", "failed"] = "running"
         self.progress = Progress("starting", 0.0)
         self.notes: list[str] = []
         self.outcome = ""
         self.stop = threading.Event()
-        self.started, self.seconds, self.name = time.monotonic(), seconds, name
+        self.started, self.seconds, self.name = started or time.monotonic(), seconds, name
         self._committed, self._deciding = False, threading.Lock()
         self._thread = threading.Thread(target=self._run, args=[work], name="growdet-job", daemon=True)
         self._thread.start()

@@ -4,6 +4,7 @@ The model in use is the champion. The newest one is the challenger, which takes 
 """
 
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 ROUND_SECONDS = 10.0
 FINISH_SHARE = 0.08  # of a round, for storing and testing its model
+MOST_FINISH_SECONDS = 3.0  # a training keeps the same share, up to this
 
 
 class LearningFolder(LabelledFolder, ABC):
@@ -234,7 +236,7 @@ class LearningFolder(LabelledFolder, ABC):
             raise GrowdetError("training takes more than 0 minutes, and at most a day")
         with self._changing_model:
             self._make_way()
-            start = self.assistant.origin.start
+            asked, start = time.monotonic(), self.assistant.origin.start
             training_set = TrainingSet.of(self.labels, start, self._inherited(), minutes)
             out = self.history.begin()
 
@@ -253,7 +255,7 @@ class LearningFolder(LabelledFolder, ABC):
                     self._measure()
                 return training_set.summary(verdict)
 
-            self.training = Job(work, 60 * minutes, "training")
+            self.training = Job(work, 60 * minutes, "training", asked)
             return self.training
 
     def _judge(self, trained: Assistant) -> Verdict | None:
@@ -274,8 +276,8 @@ class LearningFolder(LabelledFolder, ABC):
                 training_set.origin.start,
                 **training_set.write(self.labels, Path(scratch)),
                 out=out,
-                minutes=job.seconds / 60,
-                started=job.started,  # copying thousands of photos is part of the minutes
+                minutes=(job.seconds - min(FINISH_SHARE * job.seconds, MOST_FINISH_SECONDS)) / 60,
+                started=job.started,
                 device=self.device_options[0],
                 precision=self.device_options[1],
                 watcher=job,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from growdet.data.dataset import Dataset, Sample
-from growdet.data.writing import write_dataset
+from growdet.data.writing import write_labels_only
 from growdet.errors import DataError
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import Class
@@ -120,12 +120,12 @@ class TrainingSet:
     def write(self, labels: Labels, folder: Path) -> dict[str, Any]:
         """Returns the options of `train` or `learn` that name the files."""
         for split, dataset in self.splits.items():
-            write_dataset({split: dataset}, "coco", folder / split)
+            write_labels_only(dataset, folder / f"{split}.json")
         pool = samples_of(labels.photos, {name: [] for name in self.pool}, [])
         (folder / "pool.txt").write_bytes(b"\n".join(os.fsencode(sample.path) for sample in pool.values()))
         return {
-            "data": folder / "train",
-            "val": folder / "val" if "val" in self.splits else None,
+            "data": folder / "train.json",
+            "val": folder / "val.json" if "val" in self.splits else None,
             "unlabeled": [folder / "pool.txt"] if pool else [],
         }
 

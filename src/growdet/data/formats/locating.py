@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -129,8 +129,8 @@ class ImageIndex:
 
     def existing(self, name: str) -> list[Path]:
         """The image at exactly this path under one of the folders, if there is one."""
-        path = portable(name)
-        for folder in (*self.folders, *self.anchors):
+        spellings = [portable(name), *([PurePosixPath(name)] if "\\" in name else [])]
+        for path, folder in product(spellings, (*self.folders, *self.anchors)):
             if path.suffix.lower() in IMAGE_SUFFIXES and exists(place := folder / path):
                 return [Path(os.path.normpath(place)) if ".." in name else place]
         return []
