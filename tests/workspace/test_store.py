@@ -21,7 +21,7 @@ def test_a_store_of_the_first_release_opens_whole(tmp_path):
     image(root / "b.jpg")
     put(root / "a.xml", voc(voc_object() + voc_object("owl", [11, 11, 30, 40])))
     put(root / ".growdet/edits.sqlite", Path(__file__).with_name("version-1.sqlite").read_bytes())
-    put(root / ".growdet/runs/1/model.safetensors", "")
+    shutil.copytree(Path(__file__).parents[1] / "models/version-1", root / ".growdet/runs/1")
     for _ in "migrated", "opened again":
         with Workspace(root) as workspace:
             labels = workspace.labels
@@ -36,6 +36,8 @@ def test_a_store_of_the_first_release_opens_whole(tmp_path):
             assert (workspace.origin.run, workspace.origin.classes) == ("runs/1", {2: "nut"})
             assert workspace.history.models == [workspace.origin]
     with Workspace(root) as workspace:
+        workspace.load_model()
+        assert workspace.model().classes == ["lynx", "owl", "nut"]
         workspace.labels.edit("a.jpg", Edit(remove=["m"]), "first")
         workspace.labels.rename_class(0, "cat")
         workspace.save_labels(tmp_path / "out", "voc")
