@@ -214,6 +214,7 @@ class Model:
         classes: Sequence[str] | None = None,
         unknown: bool = False,
         masks: bool = False,
+        points: ModelLike | None = None,
         max_detections: int = MAX_DETECTIONS,
         tile: bool = False,
         tile_size: int | None = None,
@@ -241,6 +242,7 @@ class Model:
             classes: Report only these.
             unknown: Also report objects that match no class, with None as their name.
             masks: Give each detection a `polygon`, a `rotated_box` and an `area`.
+            points: A model of landmarks. Each detection gets its own among them, as `points`.
             max_detections: For each image.
             tile: Look for small objects in overlapping tiles.
             tile_size: The side of a tile in pixels. It implies `tile`.

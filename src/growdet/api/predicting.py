@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from growdet.api.model import ModelLike, load
+from growdet.api.model import Model, ModelLike, load
 from growdet.data.images import IN_MEMORY, Encoded
 from growdet.data.inputs import Inputs
 from growdet.data.live import live_source
 from growdet.data.sources import Pictures, find_media, is_encoded
-from growdet.errors import DataError, GrowdetError
+from growdet.errors import DataError, GrowdetError, ModelError
 from growdet.files import PathLike
 from growdet.inference import duplicates, predictor, tracking
 from growdet.inference.counting import Counting, Line, Zone
@@ -30,8 +30,10 @@ from growdet.inference.results import Unreadable, alone
 from growdet.inference.tracking import Tracker as Tracker
 from growdet.models.card import MAX_DETECTIONS
 from growdet.progress import SILENT, Follower, Watcher
-from growdet.structures import Boxes
+from growdet.structures import Boxes, Result
 from growdet.structures.results import UNKNOWN
+
+PEAKS_A_LANDMARK = 4  # on each object; those that match a little must not crowd out the right ones
 
 
 def check_conf(conf: float | None) -> None:
@@ -50,6 +52,35 @@ def _check_numbers(conf: float | None, iou: float | None, reconnect: float, **co
             raise GrowdetError(f"--{name.replace('_', '-')} is {count}, and must be from 1 to a billion")
 
 
+class PointFinder:
+    """Runs the model of `--points` beside `objects`, on the same device."""
+
+    def __init__(self, points: ModelLike, objects: Model, tile: bool, tile_size: int | None) -> None:
+        if objects.card.task != "boxes":
+            raise ModelError(
+                f"--points adds landmarks to boxes, and this is a model for {objects.card.task}: "
+                "give one that finds the objects first"
+            )
+        device, precision = objects.device_options
+        self.model = (
+            points
+            if isinstance(points, Model)
+            else load(points, device=device, precision=precision, engine=objects.engine_option)
+        )
+        if self.model.card.task != "landmarks":
+            raise ModelError("--points needs a model of landmarks: make one with growdet enroll --landmarks")
+        self.rule, self.engine = predictor.tiled(self.model.card.input, tile, tile_size), self.model.engine
+
+    def __call__(self, image: predictor.ImageLike, objects: int) -> Result:
+        """The landmarks in an image that shows so many `objects`."""
+        card = self.model.card
+        if not objects:
+            return Result("", 0, 0, Boxes.of(), card.classes, task=card.task)
+        limit = MAX_DETECTIONS + PEAKS_A_LANDMARK * objects * len(card.classes)
+        found = predictor.run(self.engine, predictor.prepare(image, self.rule), card.threshold, limit)
+        return Result(found.image, found.width, found.height, found.boxes, card.classes, task=card.task)
+
+
 def predict(
     model: ModelLike,
     *sources: Any,
@@ -59,6 +90,7 @@ def predict(
     classes: Sequence[str] | None = None,
     unknown: bool = False,
     masks: bool = False,
+    points: ModelLike | None = None,
     max_detections: int = MAX_DETECTIONS,
     tile: bool = False,
     tile_size: int | None = None,
@@ -111,6 +143,7 @@ def predict(
     scoring = conf is not None and conf <= duplicates.SCORING
     merges = iou is not None or (loaded.card.task == "boxes" and not scoring)
     outliner = outliner_for(loaded.card, *loaded.device_options) if masks else None
+    finder = None if points is None else PointFinder(points, loaded, tile, tile_size)
     watcher = watcher if not group or group.is_rank_zero else Follower()
     pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
@@ -129,9 +162,10 @@ def predict(
             capped, boxes = found.capped or len(boxes) > max_detections, boxes[:max_detections]
             if outliner:  # weaker boxes serve the tracker alone
                 boxes = outliner(found.picture(), boxes, boxes.scores > threshold)
+            landmarks = finder(image, len(boxes)) if finder else None
         except DataError as error:  # returned, so that the work on the images after it goes on
             return error
-        return replace(found, boxes=boxes, capped=capped)
+        return replace(found, boxes=boxes, capped=capped, landmarks=landmarks)
 
     pending: deque[str] = deque()  # the names of the images that have been handed out
 
@@ -162,7 +196,11 @@ def predict(
     elif area:
         stream = _counted(stream, partial(Counting().update, zone=area))
     stream = _naming_the_cap(stream, watcher)
-    inputs = Inputs(models=[loaded.path], sources=list(_named(sources)), files=pictures.open_files)
+    inputs = Inputs(
+        models=[loaded.path, finder.model.path if finder else None],
+        sources=list(_named(sources)),
+        files=pictures.open_files,
+    )
     return Predictions(stream, pictures, inputs, watcher, masks, not group or group.is_rank_zero, agree)
 
 

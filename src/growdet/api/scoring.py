@@ -8,7 +8,8 @@ from pathlib import Path
 from growdet.api.data import DataOptions, introduce
 from growdet.api.mask_scoring import MaskScorer
 from growdet.api.model import Model, ModelLike, load
-from growdet.api.predicting import check_conf
+from growdet.api.point_scoring import PointScorer
+from growdet.api.predicting import PointFinder, check_conf
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.folds import checksums
 from growdet.data.inputs import Inputs
@@ -60,6 +61,7 @@ def evaluate(
     out: PathLike | None = None,
     overwrite: bool = False,
     masks: bool = False,
+    points: ModelLike | None = None,
     split: str | None = None,
     classes: Sequence[str] | None = None,
     images: PathLike | None = None,
@@ -78,6 +80,7 @@ def evaluate(
         conf: The threshold. By default, the model's own.
         out: An .html file gets a report. A .safetensors file gets a copy of the model with `conf` as its threshold.
         masks: Also give mask AP against the polygons of `data`, in the result's `own`.
+        points: A model of landmarks. Also give their PCK, as they are grouped with the objects, in `own`.
         split: By default, the validation split.
 
     `growdet.train` describes the other options for reading `data`, and `Model.predict` those for running the model.
@@ -87,8 +90,11 @@ def evaluate(
     if out is not None:
         _check_out(Path(out), conf)
     loaded = load(model, device=device, precision=precision, engine=engine, nearest_mean=nearest_mean)
+    finder = None if points is None else PointFinder(points, loaded, tile, tile_size)
     if out is not None:
-        Inputs([loaded.path], [data], images).claim_file(out, overwrite)
+        Inputs([loaded.path, finder.model.path if finder else None], [data], images).claim_file(
+            out, overwrite
+        )
     stores = out is not None and Path(out).suffix.lower() == MODEL_SUFFIX
     tuned = load(model).with_threshold(conf) if stores and conf is not None else None
     task = loaded.card.task
@@ -103,12 +109,15 @@ def evaluate(
     card = loaded.card.but(input=rule, threshold=loaded.card.threshold if conf is None else conf)
     unnamed = [label for label, name in enumerate(dataset.classes) if name not in read.classes]
     mask_scorer = MaskScorer(loaded, dataset, watcher) if masks else None
+    point_scorer = PointScorer(finder, data, options, watcher) if finder else None
     scored = _Scored(*_detect(loaded, card, dataset, watcher), "validation", unnamed=unnamed)
     if not scored.found:
         raise DataError(f"no image of {data} can be read")
     result = scored.metrics(dataset.classes, card.threshold, task)
     if mask_scorer:
         result = mask_scorer.added_to(result, scored.samples, scored.found)
+    if point_scorer:
+        result = point_scorer.added_to(result, scored.samples, scored.found)
     if taught := _count_taught(card, scored.samples, dataset.classes):
         watcher.warn(
             f"the model was trained on {taught} of these {result.images} photos, so it will do worse on new ones"

@@ -1,7 +1,7 @@
 """Boxes and their labels drawn on a picture."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from growdet.structures import Boxes, Outline, box_iou
+from growdet.structures.points import Point
 
 _PALETTE = ("#38bdf8", "#fb923c", "#4ade80", "#f472b6", "#facc15", "#a78bfa", "#2dd4bf", "#f87171")
 _INK = "#0b1220"  # readable on every class colour
@@ -63,6 +64,21 @@ def draw_boxes(
             continue
         taken = np.vstack([taken, _draw_tag(canvas, text, corners[i], colours[i], taken)])
     return canvas
+
+
+def draw_points(
+    image: Image.Image, boxes: Boxes, points: Sequence[Mapping[str, Point | None]], names: Sequence[str]
+) -> Image.Image:
+    """A copy of `image` with each box's points on it, joined to its middle by lines of its colour."""
+    canvas, corners, labels = image.convert("RGB"), [], []
+    pen, (line, _) = ImageDraw.Draw(canvas), _pen_sizes(canvas)
+    for centre, label, own in zip(boxes.centres.tolist(), boxes.labels.tolist(), points, strict=True):
+        for name, point in own.items():
+            if point:
+                pen.line([*centre, point.x, point.y], class_colour(label), line)
+                corners.append(point[:2] * 2)
+                labels.append(names.index(name))
+    return draw_boxes(canvas, Boxes.of(corners, labels), names, scores=False, points=True)
 
 
 def _draw_outline(pen: ImageDraw.ImageDraw, outline: Outline, colour: str, line: int) -> None:

@@ -134,8 +134,13 @@ class _CocoStream(_Stream):
         boxes, size = result.boxes, (result.width, result.height)
         found = coco.annotations(boxes, size, self._image_id(result.name), numbers, True)
         text = ""
-        for item, label, outline in zip(found, boxes.labels, boxes.each_outline(), strict=True):
+        for item, label, outline, points in zip(
+            found, boxes.labels, boxes.each_outline(), result.points, strict=True
+        ):
             record = {key: item[key] for key in ("image_id", "category_id", "bbox", "score")}
+            if points:
+                marks = ([*point.rounded()[:2], 1] if point else [0, 0, 0] for point in points.values())
+                record["keypoints"] = [value for mark in marks for value in mark]
             if outline:  # results hold masks, and never polygons
                 record["segmentation"] = rle.encode(outline, *size)
                 record |= {key: item[key] for key in ("area", coco.ORIGIN_KEY)}

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from growdet.data import rle
-from growdet.data.drawing import draw_boxes
+from growdet.data.drawing import draw_boxes, draw_points
 from growdet.errors import import_extra
 from growdet.files import PathLike
 from growdet.inference.counting import Counts
@@ -32,6 +32,8 @@ class Prediction(Result):
         drawn = draw_boxes(
             self.picture(), self.boxes, self.classes, tracks=self.tracks, points=self.task == "landmarks"
         )
+        if self.landmarks is not None:
+            drawn = draw_points(drawn, self.boxes, self.points, self.landmarks.classes)
         if self.counts:
             self.counts.draw(drawn)
         return drawn

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from growdet.structures.boxes import Boxes, Task
 from growdet.structures.outlines import Outline
+from growdet.structures.points import Point, group_points
 from growdet.structures.polygons import RotatedBox
 
 UNKNOWN = "(unknown)"  # the last class under --unknown; formats that need a name for it write this one
@@ -18,6 +20,9 @@ class Detection:
     box: tuple[float, float, float, float]
     track: int | None = None  # the same in every frame that shows this object
     outline: Outline | None = field(default=None, repr=False, compare=False)  # with `masks=True`
+    points: dict[str, Point | None] = field(
+        default_factory=dict, compare=False
+    )  # its landmarks, with `points=`
 
     @property
     def point(self) -> tuple[float, float]:
@@ -70,6 +75,15 @@ class Result:
     seconds: float | None = None  # since that video's first frame
     tracks: Sequence[int] | None = None  # an id for each box
     task: Task = "boxes"
+    landmarks: Result | None = field(default=None, repr=False)  # what the model of `points=` found
+
+    @cached_property
+    def points(self) -> list[dict[str, Point | None]]:
+        """For each box, every landmark by name: None where it was not found on that object."""
+        if self.landmarks is None:
+            return [{} for _ in range(len(self))]
+        names, grouped = self.landmarks.classes, group_points(self.boxes, self.landmarks.boxes)
+        return [{name: own.get(label) for label, name in enumerate(names)} for own in grouped]
 
     @property
     def name(self) -> str:
@@ -82,9 +96,11 @@ class Result:
         boxes = self.boxes
         tracks = [None] * len(self) if self.tracks is None else self.tracks
         rows = zip(boxes.xyxy.tolist(), boxes.labels, boxes.scores.tolist(), tracks, strict=True)
-        for (box, label, score, track), outline in zip(rows, boxes.each_outline(), strict=True):
+        for (box, label, score, track), outline, points in zip(
+            rows, boxes.each_outline(), self.points, strict=True
+        ):
             name = self.classes[label]
-            yield Detection(None if name == UNKNOWN else name, score, tuple(box), track, outline)
+            yield Detection(None if name == UNKNOWN else name, score, tuple(box), track, outline, points)
 
     def to_rows(self) -> list[dict[str, Any]]:
         """A flat row for each detection, as `pandas.DataFrame` and `csv.DictWriter` take them."""
@@ -98,6 +114,8 @@ class Result:
                 row["track"] = found.track
             if self.task == "landmarks":
                 row["x"], row["y"] = found.point
+            for name, point in found.points.items():
+                row[f"{name}_x"], row[f"{name}_y"], row[f"{name}_score"] = point or (None,) * 3
             if found.outline:
                 row |= found.outline.rotated_box._asdict() | {"area": found.area, "from_box": found.from_box}
             rows.append(row)
@@ -109,6 +127,11 @@ class Result:
             {"class": found.name, "score": round(found.score, 5), "box": [round(v, 2) for v in found.box]}
             | ({} if found.track is None else {"track": found.track})
             | ({"point": [round(v, 2) for v in found.point]} if self.task == "landmarks" else {})
+            | (
+                {"points": {name: p and p.rounded() for name, p in found.points.items()}}
+                if found.points
+                else {}
+            )
             | found.outline_fields()
             for found in self
         ]

@@ -198,9 +198,8 @@ class Coco(Source):
                     continue
                 with expecting(f"annotation {position} to have x, y and visibility for each keypoint", file):
                     points = landmarks[str(_identifier(found["category_id"]))]
-                    own += landmark_rows(
-                        row, points, [*map(float, found.get("keypoints") or [0] * 3 * len(points))], 3
-                    )
+                    values = [*map(float, found.get("keypoints") or [0] * 3 * len(points))]
+                    own += landmark_rows(row, points, values, 3, self.outlines)
         return rows
 
 

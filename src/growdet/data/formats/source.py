@@ -196,17 +196,21 @@ def flagged_kind(attributes: Mapping[str, object]) -> Kind:
     return Kind.DIFFICULT if "difficult" in ticked else Kind.OBJECT
 
 
-def landmark_rows(parent: Row, names: Sequence[str], values: Sequence[float], each: int) -> Iterator[Row]:
+def landmark_rows(
+    parent: Row, names: Sequence[str], values: Sequence[float], each: int, outlines: bool
+) -> Iterator[Row]:
     """A small box around each keypoint. `values` holds `each` for every name: x, y and perhaps visibility.
 
     A point that is not labelled may be anywhere on its object, so the object becomes a region to ignore for it.
+    With `outlines`, a point has its object's box as its outline, which says whose it is.
     """
     _, x1, y1, x2, y2, kind, line = parent
+    owner = Outline.of_box((x1, y1, x2, y2)) if outlines else None
     across, down = (x2 - x1) * LANDMARK_SHARE / 2, (y2 - y1) * LANDMARK_SHARE / 2
     for name, start in zip(names, range(0, len(values), each), strict=True):
         x, y, *visibility = values[start : start + each]
         if (visibility[0] if visibility else max(x, y)) > 0:
-            yield name, x - across, y - down, x + across, y + down, kind, line
+            yield outlined((name, x - across, y - down, x + across, y + down, kind, line), owner)
         else:
             yield name, x1, y1, x2, y2, Kind.CROWD, line
 

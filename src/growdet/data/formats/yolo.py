@@ -229,7 +229,7 @@ class Yolo(Source):
                 if self.landmarks:
                     values = fields[5:] if len(fields) == 5 + self.keypoints else ["0"] * self.keypoints
                     rows += landmark_rows(
-                        found, self._points(name), list(map(float, values)), self.pose.values
+                        found, self._points(name), list(map(float, values)), self.pose.values, self.outlines
                     )
                 elif self.outlines and len(fields) > 6 and not self.keypoints:
                     rows.append(outlined(found, polygon_outline(fields[1:])))
