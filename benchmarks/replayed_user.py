@@ -84,7 +84,7 @@ def session(
             rounds += [time.monotonic() - job.started] * learns
             if count == listed:
                 model, estimate = workspace.model(), workspace.estimate
-                row = Scorer(model, scored)(model) | {"trained on": len(workspace.origin.photos)}
+                row = Scorer(model, scored)(model) | {"trained on": len(workspace.version.photos)}
                 if estimate:
                     low, high = estimate.ap_range
                     row |= {"estimated AP": 100 * estimate.ap, "from": 100 * low, "to": 100 * high}

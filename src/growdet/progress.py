@@ -29,7 +29,7 @@ class Follower(Watcher):
     """For every process of a group but the first."""
 
     def warn(self, message: str) -> None:
-        """The leading process has said it."""
+        """Rank 0 has said it."""
 
 
 SILENT = Watcher()

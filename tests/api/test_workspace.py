@@ -130,7 +130,7 @@ def test_training_takes_done_photos_alone_and_its_model_is_kept(tmp_path, truth,
         job.wait()
         assert job.state == "finished"
         assert job.outcome.startswith("Trained on 1 done photo. There are too few to test it")
-        assert not workspace.origin.run
+        assert not workspace.version.run
         workspace.use_model(run_name := workspace.history.models[0].run)
         run = growdet.load(workspace.report.parent)
         assert (run.classes, run.card.lineage[-1]["images"]) == (["nut", "key", "gear"], 1)
@@ -146,7 +146,7 @@ def test_training_takes_done_photos_alone_and_its_model_is_kept(tmp_path, truth,
         workspace.use_model(None)
         assert workspace.model().card.lineage[-1]["boxes"].keys() == {"cog", "spanner"}
     with Workspace(folder) as workspace:
-        assert (workspace.origin.run, workspace.origin.start) == ("", str(trained / "model.safetensors"))
+        assert (workspace.version.run, workspace.version.start) == ("", str(trained / "model.safetensors"))
         workspace.use_model(run_name)
         assert workspace.model().card.lineage[-1]["boxes"].keys() == {"spanner"}
     assert fingerprint(folder) == before

@@ -274,6 +274,6 @@ def test_validation_and_test_photos_never_teach(tmp_path, format):
         own = {named(workspace, "train a"), named(workspace, "train b")}
         assert {name for name in workspace.photos.paths if teaching(labels.stored(name))} == own
         long, brief = (TrainingSet.of(labels, "base", {}, minutes) for minutes in (10, 3))
-    assert long.origin.photos == {*own, "extra 1.jpg"} and len(long.splits["train"].samples) == 3
+    assert long.version.photos == {*own, "extra 1.jpg"} and len(long.splits["train"].samples) == 3
     assert [sample.path.name for sample in long.splits["val"].samples] == ["valid a.v2.jpg"]
     assert (long.pool, brief.pool) == (["extra 2.jpg"], [])

@@ -15,8 +15,8 @@ from growdet.models.locating import BASE
 from growdet.structures import Boxes
 from growdet.workspace.assistant import Assistant
 from growdet.workspace.marks import Finding
-from growdet.workspace.origin import Origin
 from growdet.workspace.training import RoundSet
+from growdet.workspace.version import ModelVersion
 
 pytestmark = pytest.mark.usefixtures("short_rounds")
 
@@ -41,13 +41,13 @@ def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
             finish(workspace, name, truth[name])
             learn(workspace)
             made.append(workspace.history.challenger("base"))
-            assert name in made[-1].photos and name not in workspace.origin.taught
+            assert name in made[-1].photos and name not in workspace.version.taught
             assert workspace.ready == 6 and len(workspace.suggestions(["5.jpg"])["5.jpg"])
         assert made[-1].forebears == tuple(each.run for each in reversed(made[:-1]))
-        for origin, following in zip(made, ["1.jpg", "2.jpg", "3.jpg"], strict=False):
-            tested = workspace.store.findings(origin.run)
-            assert following in tested and origin.taught.isdisjoint(tested)
-        assert workspace.origin.by_itself
+        for version, following in zip(made, ["1.jpg", "2.jpg", "3.jpg"], strict=False):
+            tested = workspace.store.findings(version.run)
+            assert following in tested and version.taught.isdisjoint(tested)
+        assert workspace.version.by_itself
         assert workspace.model().classes == ["gear", "spanner"]
         assert features_digest(workspace.model().detector) != features_digest(load_detector(BASE))
 
@@ -57,7 +57,7 @@ def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
         finish(workspace, "4.jpg", truth["4.jpg"])
         learn(workspace, 0)
         assert list(workspace.store.findings(made[-1].run)) == ["4.jpg"]
-        estimate, origin = workspace.estimate, workspace.origin
+        estimate, version = workspace.estimate, workspace.version
         assert estimate.ap_range[0] < estimate.ap < estimate.ap_range[1]
         assert (estimate.images, workspace.growth[-1]["photos"]) == (4, 6)
         assert workspace.model().card.estimate == estimate
@@ -65,9 +65,9 @@ def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
     with Workspace(tmp_path) as workspace:
         workspace.load_model()
         learn(workspace, 0)
-        assert (workspace.origin, workspace.estimate.ap) == (origin, pytest.approx(estimate.ap, abs=0.01))
+        assert (workspace.version, workspace.estimate.ap) == (version, pytest.approx(estimate.ap, abs=0.01))
         workspace.use_model(None)
-        assert not workspace.history.challenger("base") and origin in workspace.history.models
+        assert not workspace.history.challenger("base") and version in workspace.history.models
 
 
 def test_a_rounds_model_enrols_a_restored_class_and_no_rejection_in_a_done_photo(tmp_path):
@@ -99,7 +99,7 @@ def test_a_round_keeps_the_classes_of_the_starting_model(tmp_path, trained, part
         learn(workspace)
         (sample, _) = RoundSet.of(workspace.labels, {0: "nut", 1: "key"}).dataset.samples
         assert sample.target.known == {2, 3}  # so its nuts and keys are not background
-        learnt = growdet.load(workspace.history.challenger(workspace.origin.start).model)
+        learnt = growdet.load(workspace.history.challenger(workspace.version.start).model)
     assert learnt.classes == ["nut", "key", "gear", "spanner"]
     before, after = (growdet.evaluate(model, parts, engine="torch").ap50 for model in (trained, learnt))
     assert after > before - 0.15
@@ -130,7 +130,7 @@ def test_a_worse_training_is_kept_and_does_not_take_over(tmp_path):
             finish(workspace, f"valid/{name}", truth[f"../{name}"])
         (job := workspace.train(1)).wait()
         assert "It tested no better, 0 against" in job.outcome and "on 3 unseen photos" in job.outcome
-        assert (workspace.origin.model, len(workspace.history.models)) == ("base", 1)
+        assert (workspace.version.model, len(workspace.history.models)) == ("base", 1)
         assert (workspace.estimate.source, workspace.estimate.images) == ("validation", 3)
 
 
@@ -157,16 +157,16 @@ def test_accepted_boxes_do_not_favour_the_model_that_drew_them(tmp_path, monkeyp
         workspace.load_model()
         out = workspace.history.new_run()
         save_detector(workspace.model().detector, out / "model.safetensors")
-        rival = workspace.history.finished(Origin("", "base", {0: "a"}, by_itself=True), out)
+        rival = workspace.history.finished(ModelVersion("", "base", {0: "a"}, by_itself=True), out)
         workspace.history.challenge(rival)
         found = {"base": [accepted, [150, 100, 250, 185]], rival.run: [[10, 10, 110, 90], drawn]}
         monkeypatch.setattr(
             Assistant,
             "findings",
-            lambda self, names: dict.fromkeys(names, Finding(Boxes.of(found[self.origin.key], 0, 0.9), [0])),
+            lambda self, names: dict.fromkeys(names, Finding(Boxes.of(found[self.version.key], 0, 0.9), [0])),
         )
         learn(workspace, 0)
-        assert workspace.origin == rival
+        assert workspace.version == rival
 
 
 def test_only_a_done_training_photo_starts_a_round(tmp_path):

@@ -12,7 +12,7 @@ from growdet.api.workspace import Edit, Mark, Workspace
 from growdet.models.locating import BASE
 from growdet.ui import views
 from growdet.workspace import history
-from growdet.workspace.origin import Origin
+from growdet.workspace.version import ModelVersion
 
 
 def test_a_store_of_the_first_release_opens_whole(tmp_path):
@@ -33,8 +33,8 @@ def test_a_store_of_the_first_release_opens_whole(tmp_path):
             ]
             assert [mark.state for mark in labels.stored("b.jpg").marks] == ["rejected", "confirmed"]
             assert labels.record("b.jpg").done
-            assert (workspace.origin.run, workspace.origin.classes) == ("runs/1", {2: "nut"})
-            assert workspace.history.models == [workspace.origin]
+            assert (workspace.version.run, workspace.version.classes) == ("runs/1", {2: "nut"})
+            assert workspace.history.models == [workspace.version]
     with Workspace(root) as workspace:
         workspace.load_model()
         assert workspace.model().classes == ["lynx", "owl", "nut"]
@@ -53,14 +53,14 @@ def test_old_models_make_way_and_lose_their_checkpoints(tmp_path, monkeypatch):
             run = workspace.history.begin()
             for name in "model.safetensors", "with-pool.safetensors", "checkpoints/last":
                 put(run / name, bytes(1000))
-            origin = workspace.history.finished(Origin("", "base", {0: "a"}), run)
-            workspace.history.challenge(origin)
-            workspace.history.use(origin)
+            version = workspace.history.finished(ModelVersion("", "base", {0: "a"}), run)
+            workspace.history.challenge(version)
+            workspace.history.use(version)
         for _ in range(3):  # a round's model never pushes out a training's, nor stays once it is passed over
             put((own := workspace.history.new_run()) / "model.safetensors", bytes(1000))
-            origin = workspace.history.finished(Origin("", "base", {0: "a"}, by_itself=True), own)
-            workspace.history.challenge(origin)
-        workspace.history.use(origin)
+            version = workspace.history.finished(ModelVersion("", "base", {0: "a"}, by_itself=True), own)
+            workspace.history.challenge(version)
+        workspace.history.use(version)
     kept = sorted(path.relative_to(run.parent).as_posix() for path in run.parent.glob("*/*"))
     assert kept == [f"{number}/model.safetensors" for number in (3, 4, 5, 8)]
     with Workspace(tmp_path) as workspace:
@@ -91,7 +91,7 @@ def test_a_late_cancel_or_a_stopped_server_leaves_the_model_and_says_so(tmp_path
         assert job.cancel()
         workspace.ending.set()
         job.wait()
-        assert (job.state, workspace.origin.model, workspace.history.models) == ("cancelled", "base", [])
+        assert (job.state, workspace.version.model, workspace.history.models) == ("cancelled", "base", [])
         notes = views.state(workspace, [], -1)["training"]["notes"]
         assert notes == ["the pool may not pay: try 9 minutes", "the model does not know gears"]
 

@@ -4,20 +4,14 @@ import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
 from growdet.data.checking import CheckReport
 from growdet.data.dataset import Dataset
-from growdet.data.folds import FOLDS, near_copies, split_folds
-from growdet.errors import DataError
 from growdet.evaluation.audit import Suspect, suspects
 from growdet.evaluation.estimate import assess
-from growdet.files import PathLike
 from growdet.methods.auditing import out_of_fold
 from growdet.models.device import Device
 from growdet.progress import Watcher
-from growdet.training import plan
-from growdet.training.settings import Settings
+from growdet.training.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -33,24 +27,15 @@ class AuditReport(CheckReport):
 def audit(
     report: CheckReport,
     splits: list[Dataset],
-    data: PathLike,
     minutes: float | None,
     started: float,
-    device_options: tuple[str | None, str | None],
+    device: str | None,
+    precision: str | None,
     watcher: Watcher,
 ) -> AuditReport:
     """Every split is audited, and no model is kept."""
-    settings = Settings.checked(verb="train", data=str(data), minutes=minutes)
-    dataset = _joined(splits)
-    folds = split_folds(near_copies(dataset.samples, dataset.crops), FOLDS, settings.seed)
-    if not folds:
-        raise DataError(f"an audit needs {FOLDS} different photos with boxes, and {data} has fewer")
-    device = Device.choose(*device_options)
-    torch.manual_seed(settings.seed)
-    clock = plan.Plan(started, minutes and 60 * minutes)
-    card, unseen = out_of_fold(dataset, folds, settings, clock, device, watcher, threading.Event())
-    if not (unseen and unseen.suffices):
-        raise DataError("too few photos could be read for an audit: give it more --minutes")
+    dataset, plan = _joined(splits), Plan(started, minutes and 60 * minutes)
+    card, unseen = out_of_fold(dataset, plan, Device.choose(device, precision), watcher, threading.Event())
     if len(unseen.samples) < len(dataset.samples):
         watcher.warn(
             f"{len(unseen.samples)} of {len(dataset.samples)} images were audited: give it more --minutes"

@@ -77,7 +77,7 @@ def check(
         return report
     from growdet.api import auditing
 
-    return auditing.audit(report, splits, data, minutes, started, (device, precision), watcher)
+    return auditing.audit(report, splits, minutes, started, device, precision, watcher)
 
 
 def convert(

@@ -24,9 +24,8 @@ from growdet.workspace.existing import read_existing
 
 FAINT = 0.05  # the least score that counts as a hint of an object
 
-Surveys = tuple[
-    dict[Path, selection.Objects], selection.Objects | None
-]  # each image's objects; known classes
+# Each image's objects, and the known classes.
+Surveys = tuple[dict[Path, selection.Objects], selection.Objects | None]
 
 
 def label(

@@ -70,10 +70,6 @@ class Dataset:
     def labelled(self) -> list[Sample]:
         return [sample for sample in self.samples if sample.target is not None]
 
-    @property
-    def has_outlines(self) -> bool:
-        return any(any(sample.boxes.outlines or ()) for sample in self.samples)
-
     def box_counts(self) -> dict[str, int]:
         labels = Boxes.join([sample.boxes for sample in self.samples]).objects.labels
         return dict(zip(self.classes, np.bincount(labels, minlength=len(self.classes)).tolist(), strict=True))

@@ -12,15 +12,8 @@ from growdet.data.sources import media_paths
 from growdet.errors import DataError, GrowdetError
 from growdet.files import PathLike, files_under, refuse_existing
 
-_DESCRIPTIONS = (
-    ".yaml",
-    ".yml",
-    ".data",
-    ".names",
-    ".txt",
-    ".csv",
-    ".md",
-)  # settings, class names and lists of images
+# Settings, class names and lists of images.
+_DESCRIPTIONS = ".yaml", ".yml", ".data", ".names", ".txt", ".csv", ".md"
 
 type Paths = Sequence[PathLike | None]
 

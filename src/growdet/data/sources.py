@@ -24,9 +24,8 @@ _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 # Not worth asking FFmpeg about: labels lie by the thousand beside images, and a playlist repeats its parts.
 _NOT_MEDIA = frozenset({".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".npy", ".m3u8", ".mpd"})
 
-Media = (
-    Path | Live | Encoded | Image.Image | np.ndarray | Iterator[Any]
-)  # an iterator is not looked into until its turn
+# An iterator is not read until its turn.
+Media = Path | Live | Encoded | Image.Image | np.ndarray | Iterator[Any]
 
 
 def _is_media(path: Path) -> bool:
@@ -153,9 +152,8 @@ class Pictures:
         for position, each in enumerate(self.media):
             try:
                 for picture in self._pictures(each):
-                    self.done = (position + (picture.done if isinstance(picture, Frame) else 0)) / len(
-                        self.media
-                    )
+                    within = picture.done if isinstance(picture, Frame) else 0
+                    self.done = (position + within) / len(self.media)
                     yield picture
             except DataError as error:
                 if self.single or not isinstance(each, Path):

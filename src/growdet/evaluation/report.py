@@ -40,7 +40,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class _Judged:
+class _Tested:
     name: str
     sample: Sample
     match: Match
@@ -87,7 +87,7 @@ def write_report(
 def _evidence(card: Card, unseen: Unseen, metrics: Metrics) -> dict[str, Any]:
     """What the template shows of the photos that were tested."""
     classes, levels, truths = metrics.classes, card.input.levels, unseen.truths
-    images = list(map(_Judged, _short_names(unseen.samples), unseen.samples, metrics.matches))
+    images = list(map(_Tested, _short_names(unseen.samples), unseen.samples, metrics.matches))
     faulty = sorted((image for image in images if image.mistakes), key=lambda image: -image.mistakes)
     by_path = {image.sample.path: image for image in images}
     doubted = [(by_path[each.image], each) for each in _likeliest_suspects(card, unseen, metrics)]

@@ -138,9 +138,7 @@ class Counting:
         self._number += 1
         boxes = prediction.boxes
         names, centres = np.array(prediction.classes, object)[boxes.labels], boxes.centres
-        new: Counter[str] = (
-            Counter()
-        )  # counted only if seen again, since one frame may hold a false detection
+        new = Counter[str]()  # counted for good only if seen again, since one frame may be wrong
         if prediction.tracks is not None:  # the pieces of an object share its id, and the surest comes first
             ids, surest = np.unique(np.array(prediction.tracks, int), return_index=True)
             names, centres, scores = names[surest], centres[surest], boxes.scores[surest]

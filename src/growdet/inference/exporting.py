@@ -64,6 +64,7 @@ def write_export(
         "layout": layout,
         "precision": "int8" if calibration else "float32",
         "resizing": RESIZING[card.input.fit],
+        "deep_images": card.input.levels.describe(),
         **count_parameters(detector),
     }
     own = {KEY: card.model_dump_json()}

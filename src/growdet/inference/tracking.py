@@ -50,7 +50,7 @@ class _Track:
     def expected_whole(self, frame: int) -> Floats:
         return self.whole + np.tile(self.velocity, 2) * (frame - self.frame)
 
-    def see(self, box: Floats, label: int, frame: int) -> None:
+    def update(self, box: Floats, label: int, frame: int) -> None:
         """An edge that does not move with the object is that of the picture, or of something in front."""
         corners, axes = box.reshape(2, 2), [0, 1]
         steps = np.reshape([box - self.box, box - self.whole], (4, 2)) / (frame - self.frame)
@@ -178,7 +178,7 @@ class Tracker:
                 ids[_other_pieces(track, own[0], boxes, self._frame) & (ids == 0)] = track.number
                 pieces = boxes.xyxy[ids == track.number]
                 box = np.concatenate([pieces[:, :2].min(0), pieces[:, 2:].max(0)])
-                track.see(box, boxes.labels[own[0]], self._frame)
+                track.update(box, boxes.labels[own[0]], self._frame)
         self._tracks = [track for track in self._tracks if not track.is_lost]
         for index in np.flatnonzero(sure & (ids == 0)):
             ids[index] = self._last_id = self._last_id + 1

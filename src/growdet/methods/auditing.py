@@ -2,10 +2,13 @@
 
 import tempfile
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
-from growdet.data.dataset import Dataset, Sample
+import torch
+
+from growdet.data.dataset import Dataset
+from growdet.data.folds import FOLDS, near_copies, split_folds
+from growdet.errors import DataError
 from growdet.evaluation.estimate import Unseen
 from growdet.methods.cross_validation import cross_validate
 from growdet.methods.supervised import Supervised
@@ -20,15 +23,18 @@ from growdet.training.settings import Settings
 
 
 def out_of_fold(
-    dataset: Dataset,
-    folds: Sequence[Sequence[Sample]],
-    settings: Settings,
-    plan: Plan,
-    device: Device,
-    watcher: Watcher,
-    stop: threading.Event,
-) -> tuple[Card, Unseen | None]:
-    """The card of the folds' models, and their raw predictions, which are None if too few photos could be read."""
+    dataset: Dataset, plan: Plan, device: Device, watcher: Watcher, stop: threading.Event
+) -> tuple[Card, Unseen]:
+    """The card of the folds' models, and their raw predictions."""
+    settings = Settings.checked(verb="train", data="", minutes=plan.seconds and plan.seconds / 60)
+    folds = (
+        split_folds(near_copies(dataset.samples, dataset.crops), FOLDS, settings.seed)
+        if dataset.samples
+        else []
+    )
+    if not folds:
+        raise DataError(f"an audit needs {FOLDS} different photos that have boxes and are fully labelled")
+    torch.manual_seed(settings.seed)
     plan.lay_out(set(), memory_seconds=0, encodes_to_score=False)
     with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
         run = Run(Path(folder), device, settings.seed, watcher, stop, plan)
@@ -37,4 +43,6 @@ def out_of_fold(
         unseen, _ = cross_validate(
             recipe, Supervised, recipe.start(dataset.samples, folds), folds, AUDIT_FOLDS
         )
+    if not (unseen and unseen.suffices):
+        raise DataError("too few photos could be read for an audit: give it more --minutes")
     return model.card, unseen

@@ -25,7 +25,7 @@ STATIC = Path(__file__).with_name("static")
 LARGEST_SIDE = 4096
 
 
-class Looking(BaseModel):
+class OnScreen(BaseModel):
     photos: list[str] = Field([], max_length=300)  # the one in the editor, and then the others on screen
     since: int = -1
 
@@ -80,11 +80,11 @@ def _add_photo_routes(app: FastAPI, workspace: Workspace) -> None:
         return JSONResponse(views.folder(workspace))
 
     @app.post("/api/state")
-    def state(looking: Looking) -> Response:
+    def state(shown: OnScreen) -> Response:
         workspace.scan_if_due()
-        workspace.watch(looking.photos)
+        workspace.watch(shown.photos)
         workspace.learn_if_due()
-        return JSONResponse(views.state(workspace, looking.photos, looking.since))
+        return JSONResponse(views.state(workspace, shown.photos, shown.since))
 
     @app.post("/api/change")
     def change(change: Annotated[Change, Body()]) -> Response:

@@ -124,7 +124,7 @@ def training_plan(workspace: Workspace) -> Json:
 
 def _models(workspace: Workspace) -> list[Json]:
     """Newest first, down to the one that training starts from."""
-    start = Path(workspace.origin.start)
+    start = Path(workspace.version.start)
     name = name_of(start.parent.name if start.name == MODEL_FILE else start.name)
     trained = [
         {"run": each.run, "made": each.made, "photos": len(each.photos), "by_itself": each.by_itself}
@@ -178,7 +178,7 @@ def state(workspace: Workspace, names: Sequence[str], since: int) -> Json:
         "ready": workspace.ready,
         "confidence": workspace.confidence,
         "photos": len(workspace.photos.paths),
-        "model": workspace.origin.run,
+        "model": workspace.version.run,
         "models": _models(workspace),
         "trained": workspace.report is not None,
         "training": _training(workspace),

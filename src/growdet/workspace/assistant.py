@@ -1,4 +1,4 @@
-"""A model at work on a folder: it looks at the photos in the background, and learns each mark as it is made."""
+"""A model at work on a folder: it reads the photos in the background, and learns each mark as it is made."""
 
 import copy
 import threading
@@ -24,7 +24,7 @@ from growdet.structures import Boxes, Target
 from growdet.workspace.labels import Labels
 from growdet.workspace.learner import Learner, Taught
 from growdet.workspace.marks import Finding, teaching
-from growdet.workspace.origin import Origin
+from growdet.workspace.version import ModelVersion
 
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
 AHEAD = 3  # watched photos that a new model reads again while the next one trains
@@ -39,9 +39,11 @@ def _with_card(detector: Detector, **changes: object) -> Detector:
 
 
 class Assistant:
-    def __init__(self, labels: Labels, origin: Origin, device: str | None, precision: str | None) -> None:
-        self.labels, self.photos, self.origin = labels, labels.photos, origin
-        self.start, self.device = load_detector(locate(origin.model)), Device.choose(device, precision)
+    def __init__(
+        self, labels: Labels, version: ModelVersion, device: str | None, precision: str | None
+    ) -> None:
+        self.labels, self.photos, self.version = labels, labels.photos, version
+        self.start, self.device = load_detector(locate(version.model)), Device.choose(device, precision)
         if not self.start.family.proposes:
             raise ModelError(
                 f"the page teaches a grow-s, not a {self.start.card.architecture}: leave out --model"
@@ -50,22 +52,22 @@ class Assistant:
         with self.device.autocast():  # fetches the encoder and loads NMS now, so that no box waits for them
             blank = torch.zeros(4 * self.start.patch, 4 * self.start.patch, 3, dtype=torch.uint8)
             self.extractor.detector.detect(self.device.images([blank]), proposals.LEAST_SCORE)
-        self._inherits = origin.classes
-        if origin.model != "base" and not origin.classes:
-            self._inherits = dict(
-                zip(labels.adopt(self.start.card.classes), self.start.card.classes, strict=True)
-            )
+        self._inherits, names = version.classes, self.start.card.classes
+        if version.model != "base" and not version.classes:
+            self._inherits = dict(zip(labels.adopt(names), names, strict=True))
 
         self._lock = threading.RLock()  # over the learner and what it found
         self._learner = Learner(self.start, self.extractor)
         self._fitted: list[Taught] | None = None  # None: the prototypes lag behind the examples
-        self._studied: dict[str, int] = {}  # each photo's revision
-        self._revision = labels.revision  # later edits are studied on request; earlier ones in the background
+        self._enrolled: dict[str, int] = {}  # each photo's revision
+        self._revision = (
+            labels.revision
+        )  # later edits are enrolled on request; earlier ones in the background
         self._found: dict[str, Boxes] = {}
 
         self.seen: dict[str, str | None] = {}  # the stamp of each photo that was read; None if it cannot be
         self._older: dict[str, proposals.ProposalExtractor] = {}  # stand-ins, until a photo is read again
-        self._contents: dict[str, str] = {}  # the hash of each photo that was studied
+        self._contents: dict[str, str] = {}  # the hash of each photo that was enrolled
         self._queue = deque(dict.fromkeys(chain(labels.touched(), self.photos.paths)))
         self._wanted: Sequence[str] = ()
         self._prepared, self._visiting = "", threading.Lock()
@@ -76,7 +78,7 @@ class Assistant:
         """Get ready to take over. Until a photo has been read again, the earlier locator's boxes stand in."""
         for name in self.labels.touched():
             if not self.labels.stored(name).done:
-                self._study(name)
+                self._enrol(name)
         for name in first:
             self.visit(name)
         stored = proposals.ProposalExtractor(earlier.start, earlier.device, held=0)
@@ -105,7 +107,7 @@ class Assistant:
         self._wake.set()
 
     def rest(self, resting: bool) -> None:
-        """While it rests, it looks only at the watched photos."""
+        """While it rests, it reads only the watched photos."""
         self._resting = resting
         self._wake.set()
 
@@ -143,28 +145,28 @@ class Assistant:
     def visit(self, name: str) -> None:
         with self._visiting:
             if name not in self.seen:
-                self._study(name)
-                stamp = self._guarded(name, self._search)
+                self._enrol(name)
+                stamp = self._guarded(name, self._propose)
                 with self._lock:
                     self.seen[name] = stamp
                     self._older.pop(name, None)
                     self._found.pop(name, None)
 
-    def _search(self, sample: Sample, stamp: str) -> str:
+    def _propose(self, sample: Sample, stamp: str) -> str:
         self.extractor(sample)
         return stamp
 
-    def _study(self, name: str) -> None:
+    def _enrol(self, name: str) -> None:
         record = self.labels.stored(name)
-        marks = [mark for mark in teaching(record) if self.origin.enrols(name, mark, record.done)]
-        if self._studied.get(name) == record.revision or (not marks and name not in self._studied):
+        marks = [mark for mark in teaching(record) if self.version.enrols(name, mark, record.done)]
+        if self._enrolled.get(name) == record.revision or (not marks and name not in self._enrolled):
             return
         examples = self._guarded(name, lambda sample, _: self._learner.embed(sample, marks))
         content = self._content(name)
         with self._lock:
-            if examples and record.revision > self._studied.get(name, -1):
+            if examples and record.revision > self._enrolled.get(name, -1):
                 self._learner.teach(name, examples)
-                self._studied[name], self._contents[name], self._fitted = record.revision, content, None
+                self._enrolled[name], self._contents[name], self._fitted = record.revision, content, None
 
     def _content(self, name: str) -> str:
         return self._guarded(name, lambda sample, _: self.extractor.features.photo_key(sample)) or name
@@ -174,11 +176,11 @@ class Assistant:
         revision = self.labels.revision
         if revision != self._revision:
             for name in self.labels.touched(after=self._revision):
-                self._study(name)
+                self._enrol(name)
             self._revision = revision
         taught = [
             Taught(
-                each.id, each.name, each.name if self.origin.model == "base" else self._inherits.get(each.id)
+                each.id, each.name, each.name if self.version.model == "base" else self._inherits.get(each.id)
             )
             for each in self.labels.classes()
         ]
@@ -227,7 +229,7 @@ class Assistant:
 
     def untaught(self, names: Iterable[str], most: int) -> list[str]:
         """The first of these photos that the model was not trained on, under this name or another."""
-        card, taught = self.start.card, self.origin.taught
+        card, taught = self.start.card, self.version.taught
         noted, count = card.training_checksums, len(card.classes)
         every_class = Target(Boxes.of(np.zeros((count, 4)), np.arange(count)))
 
@@ -285,7 +287,7 @@ class Assistant:
     def detector(self) -> Detector:
         """With every mark learnt. It does not change afterwards."""
         for name in self.labels.touched():
-            self._study(name)
+            self._enrol(name)
         with self._lock:
             self._catch_up()
             if not self._learner.labels:

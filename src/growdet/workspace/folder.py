@@ -20,17 +20,17 @@ from growdet.workspace.existing import Existing, read_existing
 from growdet.workspace.history import History
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import as_boxes, unanswered
-from growdet.workspace.origin import Origin
 from growdet.workspace.photos import Photos
 from growdet.workspace.saving import Scope, save_labels
 from growdet.workspace.store import Store
+from growdet.workspace.version import ModelVersion
 
 if TYPE_CHECKING:
     from growdet.workspace.assistant import Assistant
 
 USUAL_THRESHOLD = Card.model_fields["threshold"].default  # until the model has loaded, and suggests
 RANKED = 100  # photos that `what_next` puts in order
-SCAN_SECONDS = 2.0  # the least time between looks for new photos
+SCAN_SECONDS = 2.0  # the least time between scans for new photos
 SCAN_SHARE = 0.02  # of the time, at most, is spent on them
 
 
@@ -49,23 +49,19 @@ class LabelledFolder:
         self.photos = Photos(folder)
         given = None if model is None else "base" if model == "base" else str(locate(model).resolve())
         existing = read_existing(self.photos.folder)
-        self._describe(existing)
+        self.faults, self.own_format = existing.faults, existing.own_format  # of the folder's label files
         if self.faults:
             watcher.warn(f"some labels were not loaded: {self.faults[0]}; growdet check lists every problem")
         self.store = Store(self.photos.folder, self.photos.key)
         self.labels = Labels(self.photos, self.store, existing)
         self.history = History(self.store)
-        self.origin = self.history.in_use(given)
+        self.version = self.history.in_use(given)
         self.device_options = device, precision
         self._assistant: Assistant | None = None
         self._changing_model, self._scanning = threading.Lock(), threading.Lock()
         self._watched: Sequence[str] = ()
         self._added: list[str] = []  # photos that came after the assistant was made
         self._next_scan, self._opened_at = time.monotonic() + SCAN_SECONDS, self.labels.revision
-
-    def _describe(self, existing: Existing) -> None:
-        self.faults = existing.faults  # in the folder's own label files
-        self.own_format = existing.own_format
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +78,7 @@ class LabelledFolder:
     def _reread(self) -> Existing:
         existing = read_existing(self.photos.folder)
         self.labels.load(existing)
-        self._describe(existing)
+        self.faults, self.own_format = existing.faults, existing.own_format
         return existing
 
     def scan(self) -> list[str]:
@@ -105,18 +101,18 @@ class LabelledFolder:
             self.scan()
 
     def load_model(self) -> None:
-        """Start looking at the photos in the background. Until then nothing is suggested."""
-        self._take(self._assistant_for(self.origin))
+        """Start reading the photos in the background. Until then nothing is suggested."""
+        self._take(self._assistant_for(self.version))
 
-    def _assistant_for(self, origin: Origin) -> Assistant:
+    def _assistant_for(self, version: ModelVersion) -> Assistant:
         from growdet.workspace.assistant import Assistant
 
-        return Assistant(self.labels, origin, *self.device_options)
+        return Assistant(self.labels, version, *self.device_options)
 
     def _take(self, assistant: Assistant) -> None:
         if earlier := self._assistant:
             assistant.succeed(earlier, self._watched[:1])
-        self.origin, self._assistant = assistant.origin, assistant
+        self.version, self._assistant = assistant.version, assistant
         self.watch(self._watched)
         assistant.begin()
         if earlier:
@@ -139,7 +135,7 @@ class LabelledFolder:
 
     @property
     def ready(self) -> int | None:
-        """How many photos have been looked at; None until the model has loaded."""
+        """How many photos have been read; None until the model has loaded."""
         return self._assistant.ready if self._assistant else None
 
     @property
@@ -153,7 +149,7 @@ class LabelledFolder:
         return self._assistant.start.card.input.levels if self._assistant else None
 
     def watch(self, names: Sequence[str]) -> None:
-        """Look at these photos before the others. The first is the one being edited."""
+        """Read these photos before the others. The first is the one being edited."""
         self._watched = [name for name in names if name in self.photos.paths]
         if self._assistant:
             unseen = [name for name in self._added if name not in self._assistant.seen]

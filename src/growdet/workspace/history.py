@@ -8,8 +8,8 @@ from typing import Any
 
 from growdet.errors import ModelError
 from growdet.models.locating import MODEL_FILE
-from growdet.workspace.origin import Origin
 from growdet.workspace.store import Store
+from growdet.workspace.version import ModelVersion
 
 RUNS = "runs"
 MOST_BYTES = 200 * 2**20
@@ -27,14 +27,14 @@ class History:
             self.abandon(store.home / unfinished)
         in_use = store.fact("trained")
         stored = store.fact("models") or ([in_use] if in_use else [])
-        self.models = [self._origin(facts) for facts in stored if self._exists(facts)]  # oldest first
+        self.models = [self._version(facts) for facts in stored if self._exists(facts)]  # oldest first
 
     def _exists(self, facts: dict[str, Any]) -> bool:
         if facts["run"]:
             return (self.store.home / facts["run"] / MODEL_FILE).is_file()
         return facts["start"] == "base" or Path(facts["start"]).exists()
 
-    def _origin(self, facts: dict[str, Any]) -> Origin:
+    def _version(self, facts: dict[str, Any]) -> ModelVersion:
         model = str(self.store.home / facts["run"]) if facts["run"] else facts["start"]
         known: dict[str, Any] = facts | {
             "classes": dict(facts["classes"]),
@@ -42,29 +42,29 @@ class History:
             "earlier_photos": frozenset(facts.get("earlier_photos", ())),
             "forebears": tuple(facts.get("forebears", ())),
         }
-        return Origin(model, **known)
+        return ModelVersion(model, **known)
 
     @staticmethod
-    def _facts(origin: Origin) -> dict[str, Any]:
-        facts = {name: value for name, value in vars(origin).items() if name != "model"}
-        photos = {"photos": sorted(origin.photos), "earlier_photos": sorted(origin.earlier_photos)}
-        return facts | photos | {"classes": list(origin.classes.items())}
+    def _facts(version: ModelVersion) -> dict[str, Any]:
+        facts = {name: value for name, value in vars(version).items() if name != "model"}
+        photos = {"photos": sorted(version.photos), "earlier_photos": sorted(version.earlier_photos)}
+        return facts | photos | {"classes": list(version.classes.items())}
 
-    def in_use(self, given: str | None) -> Origin:
+    def in_use(self, given: str | None) -> ModelVersion:
         """A model that is `given` wins over a trained one, unless that was trained from it."""
         facts = self.store.fact("trained")
         if facts and given in (None, facts["start"]) and self._exists(facts):
-            return self._origin(facts)
-        return Origin(given or "base", given or "base")
+            return self._version(facts)
+        return ModelVersion(given or "base", given or "base")
 
-    def find(self, run: str) -> Origin:
-        if origin := next((each for each in self.models if each.run == run), None):
-            return origin
+    def find(self, run: str) -> ModelVersion:
+        if version := next((each for each in self.models if each.run == run), None):
+            return version
         raise ModelError("that model is no longer kept")
 
-    def challenger(self, start: str) -> Origin | None:
+    def challenger(self, start: str) -> ModelVersion | None:
         facts = self.store.fact("challenger")
-        return self._origin(facts) if facts and facts["start"] == start and self._exists(facts) else None
+        return self._version(facts) if facts and facts["start"] == start and self._exists(facts) else None
 
     def new_run(self) -> Path:
         """Its folder. No number is used twice, since a run's tests outlive it."""
@@ -86,39 +86,39 @@ class History:
         if not lost:
             self.store.put_facts(training=None)
 
-    def finished(self, origin: Origin, folder: Path) -> Origin:
-        """`origin` as the model of the run in `folder`."""
+    def finished(self, version: ModelVersion, folder: Path) -> ModelVersion:
+        """`version` as the model of the run in `folder`."""
         run, now = folder.relative_to(self.store.home).as_posix(), datetime.now(UTC).isoformat("T", "seconds")
-        return replace(origin, model=str(folder), run=run, made=now)
+        return replace(version, model=str(folder), run=run, made=now)
 
-    def challenge(self, origin: Origin) -> None:
+    def challenge(self, version: ModelVersion) -> None:
         """Make this the newest model. A training's is kept even if it never takes over."""
-        if origin.by_itself:
-            self._store(self.models, challenger=self._facts(origin))
+        if version.by_itself:
+            self._store(self.models, challenger=self._facts(version))
             return
         for run in (self.store.home / RUNS).iterdir():
             _slim(run)
-        self._store([*self.models, origin], challenger=self._facts(origin), training=None)
+        self._store([*self.models, version], challenger=self._facts(version), training=None)
 
-    def use(self, origin: Origin) -> None:
+    def use(self, version: ModelVersion) -> None:
         """Make this the model in use, also after a restart. Learning goes on from it."""
-        models = self.models if not origin.run or origin in self.models else [*self.models, origin]
-        self._store(models, trained=self._facts(origin), challenger=None)
+        models = self.models if not version.run or version in self.models else [*self.models, version]
+        self._store(models, trained=self._facts(version), challenger=None)
 
-    def _store(self, models: list[Origin], **changes: Any) -> None:
+    def _store(self, models: list[ModelVersion], **changes: Any) -> None:
         """Also removes the runs that are no longer needed, or for which there is no room."""
         before = {name: self.store.fact(name) for name in ("trained", "challenger")}
-        active = [self._origin(facts) for name in before if (facts := changes.get(name, before[name]))]
+        active = [self._version(facts) for name in before if (facts := changes.get(name, before[name]))]
         kept = _within_bounds(models, active)
         self.store.put_facts(models=list(map(self._facts, kept)), **changes)
         self.models = kept
-        earlier = [self._origin(before["challenger"])] if before["challenger"] else []
+        earlier = [self._version(before["challenger"])] if before["challenger"] else []
         for each in (*models, *earlier):
             if each not in (*kept, *active):
                 shutil.rmtree(each.model, ignore_errors=True)
 
 
-def _within_bounds(models: list[Origin], active: list[Origin]) -> list[Origin]:
+def _within_bounds(models: list[ModelVersion], active: list[ModelVersion]) -> list[ModelVersion]:
     """Trainings go before models that learnt by themselves, and newer before older.
 
     The `active` ones stay, and so do those that they started from.

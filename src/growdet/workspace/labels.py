@@ -164,8 +164,8 @@ class Labels:
 
     def _change_class(self, changed: Class, change: str | None, note: str = "") -> None:
         before = self._classes[changed.id]
-        in_sight = changed != before and not changed.forgotten
-        if in_sight and (twin := self._namesake(changed.name)) and twin.id != changed.id:
+        visible = changed != before and not changed.forgotten
+        if visible and (twin := self._namesake(changed.name)) and twin.id != changed.id:
             raise DataError(f"there is already a class '{twin.name}'")
         effect = Effect.between(parts_of(before), parts_of(changed), label=changed.id, note=note)
         self._put([changed], change=change, effect=effect)

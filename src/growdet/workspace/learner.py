@@ -37,10 +37,8 @@ class Learner:
         self.support = SupportSet()  # labelled by class id
         self._taught: dict[str, tuple[Examples, Examples]] = {}
         self.labels: list[int] = []  # the class id of each of the detector's classes
-        self._features, self._disk = (
-            FeatureCache(start, extractor.device, memory_bytes=0),
-            DiskCache("proposals"),
-        )
+        self._features = FeatureCache(start, extractor.device, memory_bytes=0)
+        self._disk = DiskCache("proposals")
 
     def prepare(self, sample: Sample) -> None:
         """Have the photo's features ready for a box."""

@@ -18,8 +18,8 @@ from growdet.models.estimate import Estimate
 from growdet.models.locating import MODEL_FILE, locate
 from growdet.workspace.folder import LabelledFolder
 from growdet.workspace.job import Job
-from growdet.workspace.origin import Origin
 from growdet.workspace.training import RoundSet, TrainingSet
+from growdet.workspace.version import ModelVersion
 
 if TYPE_CHECKING:
     from growdet.evaluation.advice import Advice
@@ -97,12 +97,12 @@ class LearningFolder(LabelledFolder, ABC):
         """Put one of `history.models` in use, by its `run`. None is the model that training starts from."""
         with self._changing_model:
             self._make_way()
-            origin = self.history.find(run) if run else Origin(self.origin.start, self.origin.start)
-            self._promote(self._assistant_for(origin))
+            version = self.history.find(run) if run else ModelVersion(self.version.start, self.version.start)
+            self._promote(self._assistant_for(version))
             self.estimate = self.advice = None
 
     def _promote(self, assistant: Assistant) -> None:
-        self.history.use(assistant.origin)
+        self.history.use(assistant.version)
         self._challenger = None
         self._take(assistant)
 
@@ -124,7 +124,7 @@ class LearningFolder(LabelledFolder, ABC):
 
     def _test_basis(self) -> object:
         """What an estimate rests on, beside the done photos. Label files are enrolled as their photos are read."""
-        return self.labels.classes(), self.origin, self.assistant.ready >= len(self.photos.paths)
+        return self.labels.classes(), self.version, self.assistant.ready >= len(self.photos.paths)
 
     def learn(self, seconds: float = ROUND_SECONDS) -> Job:
         """One round, in the background: test the models on the photos that are newly done, and then train."""
@@ -150,21 +150,21 @@ class LearningFolder(LabelledFolder, ABC):
 
     def _inherited(self) -> dict[int, str]:
         """The classes of the starting model that are kept, by id and as it spells them."""
-        start = self.origin.start
+        start = self.version.start
         names = [] if start == "base" else open_model(locate(start)).card.classes
         return dict(zip(self.labels.adopt(names), names, strict=True))
 
     def _newest(self) -> Assistant:
-        origin = self.history.challenger(self.origin.start)
-        if origin and not (self._challenger and self._challenger.origin == origin):
-            self._challenger = self._assistant_for(origin)
-        return self._challenger if origin and self._challenger else self.assistant
+        version = self.history.challenger(self.version.start)
+        if version and not (self._challenger and self._challenger.version == version):
+            self._challenger = self._assistant_for(version)
+        return self._challenger if version and self._challenger else self.assistant
 
     def _train_round(self, round_set: RoundSet, job: Job) -> None:
         from growdet.models.file import load_detector, save_detector
         from growdet.workspace.online import OnlineTrainer
 
-        newest, start = self._newest(), self.origin.start
+        newest, start = self._newest(), self.version.start
         if not self._trainer:
             memory = [] if start == "base" else self.memory_of(start)
             self._trainer = OnlineTrainer(
@@ -172,13 +172,13 @@ class LearningFolder(LabelledFolder, ABC):
             )
         until = job.started + (1 - FINISH_SHARE) * job.seconds
         model, paths = self._trainer.round(
-            newest.start, len(newest.origin.taught), round_set.dataset, until, job
+            newest.start, len(newest.version.taught), round_set.dataset, until, job
         )
         out = self.history.new_run()
-        origin = self.history.finished(round_set.origin(newest.origin, paths), out)
-        model.card = self._trials.calibrated(model.card, origin)
+        version = self.history.finished(round_set.version(newest.version, paths), out)
+        model.card = self._trials.calibrated(model.card, version)
         save_detector(model, out / MODEL_FILE)
-        self.history.challenge(origin)
+        self.history.challenge(version)
 
     def _try_challenger(self) -> Verdict | None:
         from growdet.workspace.trials import MOST_RECENT
@@ -203,7 +203,7 @@ class LearningFolder(LabelledFolder, ABC):
         """Likely mistakes in the done photos, likeliest first, and how many of those photos were tested."""
         from growdet.workspace.suspects import fixes
 
-        challenger = self.history.challenger(self.origin.start)
+        challenger = self.history.challenger(self.version.start)
         others = [*filter(None, [challenger]), *reversed(self.history.models)]
         photos, unseen = self._trials.audited(self.assistant, others)
         return fixes(self.labels, photos, unseen, self._trials.names()), len(photos)
@@ -236,7 +236,7 @@ class LearningFolder(LabelledFolder, ABC):
             raise GrowdetError("training takes more than 0 minutes, and at most a day")
         with self._changing_model:
             self._make_way()
-            asked, start = time.monotonic(), self.assistant.origin.start
+            asked, start = time.monotonic(), self.assistant.version.start
             training_set = TrainingSet.of(self.labels, start, self._inherited(), minutes)
             out = self.history.begin()
 
@@ -244,21 +244,21 @@ class LearningFolder(LabelledFolder, ABC):
                 with self._resting():
                     try:
                         self._train(job, training_set, out)
-                        trained = self._assistant_for(self.history.finished(training_set.origin, out))
+                        trained = self._assistant_for(self.history.finished(training_set.version, out))
                         job.commit()
-                        self.history.challenge(trained.origin)
+                        self.history.challenge(trained.version)
                     except BaseException:
                         self.history.abandon(out, lost=self._closing)
                         raise
                     self._challenger = trained
-                    verdict = self._judge(trained)
+                    verdict = self._try_trained(trained)
                     self._measure()
                 return training_set.summary(verdict)
 
             self.training = Job(work, 60 * minutes, "training", asked)
             return self.training
 
-    def _judge(self, trained: Assistant) -> Verdict | None:
+    def _try_trained(self, trained: Assistant) -> Verdict | None:
         """A training has learnt every done photo. Unless more have come since, its own test must speak for it."""
         from growdet.workspace.trials import Verdict
 
@@ -273,7 +273,7 @@ class LearningFolder(LabelledFolder, ABC):
     def _train(self, job: Job, training_set: TrainingSet, out: Path) -> None:
         with tempfile.TemporaryDirectory(prefix="growdet-") as scratch:
             self.run_training(
-                training_set.origin.start,
+                training_set.version.start,
                 **training_set.write(self.labels, Path(scratch)),
                 out=out,
                 minutes=(job.seconds - min(FINISH_SHARE * job.seconds, MOST_FINISH_SECONDS)) / 60,

@@ -6,16 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from growdet.data.dataset import Dataset
-from growdet.data.folds import FOLDS, near_copies, split_folds
-from growdet.errors import DataError
 from growdet.evaluation.audit import Fault, suspects
 from growdet.evaluation.estimate import Unseen
 from growdet.inference.proposals import LEAST_SCORE
 from growdet.methods.auditing import out_of_fold
 from growdet.models.device import Device
 from growdet.structures import box_iou
-from growdet.training import plan
-from growdet.training.settings import Settings
+from growdet.training.plan import Plan
 from growdet.workspace.job import Job
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import SAME_PLACE, Box, Finding, Mark, as_boxes
@@ -45,12 +42,7 @@ def cross_validated(labels: Labels, classes: list[str], device: Device, job: Job
     marks = {name: labels.record(name).having("confirmed") for name in labels.done()}
     samples = samples_of(labels.photos, marks, range(len(classes)))
     dataset = Dataset(classes, list(samples.values()))
-    if not (folds := split_folds(near_copies(dataset.samples) if samples else [], FOLDS, seed=0)):
-        raise DataError(f"an audit needs {FOLDS} different photos that have boxes and are marked done")
-    settings, clock = Settings.checked(verb="train", data=""), plan.Plan(job.started, job.seconds)
-    _, unseen = out_of_fold(dataset, folds, settings, clock, device, job, job.stop)
-    if not unseen:
-        raise DataError("too few photos could be read for an audit")
+    _, unseen = out_of_fold(dataset, Plan(job.started, job.seconds), device, job, job.stop)
     names = {sample.path: name for name, sample in samples.items()}
     tested = [label for label in range(len(classes)) if label not in unseen.untested]
     return {

@@ -11,8 +11,8 @@ from growdet.data.writing import write_labels_only
 from growdet.errors import DataError
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import Class
-from growdet.workspace.origin import Origin
 from growdet.workspace.saving import samples_of
+from growdet.workspace.version import ModelVersion
 
 if TYPE_CHECKING:
     from growdet.workspace.trials import Verdict
@@ -66,12 +66,12 @@ class RoundSet:
             dataset.with_known([n for n in dataset.classes if n not in unlabelled]) if unlabelled else dataset
         )
 
-    def origin(self, parent: Origin, learnt: Collection[Path]) -> Origin:
+    def version(self, parent: ModelVersion, learnt: Collection[Path]) -> ModelVersion:
         """Of the model that went on from `parent` with these photos, but for its place."""
         samples = {name: sample for name, sample in self.samples.items() if sample.path in learnt}
         counts = replace(self.dataset, samples=list(samples.values())).box_counts()
         classes = {label: name for label, name in self.spelling.items() if counts[name]}
-        return Origin(
+        return ModelVersion(
             "",
             parent.start,
             self.inherited | classes,
@@ -85,7 +85,7 @@ class RoundSet:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    origin: Origin  # of the model to come, but for its place
+    version: ModelVersion  # of the model to come, but for its place
     splits: dict[str, Dataset]  # the done photos: "train", and "val" if the folder has such
     pool: list[str]
 
@@ -109,13 +109,13 @@ class TrainingSet:
             )
         splits = {"train": dataset.with_classes(shown)}
         kept = {label: name for label, name in spelling.items() if name in shown or label in inherited}
-        judged = Dataset(dataset.classes, list(validation.values())).with_classes(list(kept.values()))
-        if any(judged.box_counts().values()):
-            splits["val"] = judged
+        scored = Dataset(dataset.classes, list(validation.values())).with_classes(list(kept.values()))
+        if any(scored.box_counts().values()):
+            splits["val"] = scored
         least = minutes_for_pool(len(training))
         others = [name for name, record in records.items() if record.role == "train" and not record.done]
         pool = others if least and minutes >= least else []
-        return cls(Origin("", start, kept, frozenset(training), revision), splits, pool)
+        return cls(ModelVersion("", start, kept, frozenset(training), revision), splits, pool)
 
     def write(self, labels: Labels, folder: Path) -> dict[str, Any]:
         """Returns the options of `train` or `learn` that name the files."""
@@ -130,7 +130,7 @@ class TrainingSet:
         }
 
     def summary(self, verdict: Verdict | None) -> str:
-        count = len(self.origin.photos)
+        count = len(self.version.photos)
         pool = " The report says whether the unlabelled photos helped." if self.pool else ""
         return f"Trained on {count} done photo{'s' * (count != 1)}. {_outcome(verdict)}{pool}"
 

@@ -19,7 +19,7 @@ from growdet.structures import Boxes, Kind, Target, box_iou
 from growdet.workspace.assistant import Assistant
 from growdet.workspace.labels import Labels
 from growdet.workspace.marks import Finding, as_boxes
-from growdet.workspace.origin import Origin
+from growdet.workspace.version import ModelVersion
 
 AUDIT = "audit"  # in place of a model's key, for the findings of a cross-validation
 MOST_VALIDATION = 16  # photos; each model is tested on the same ones
@@ -56,7 +56,7 @@ class Trials:
     def test(self, assistant: Assistant, most: int) -> None:
         """On the latest done photos that its model has not been taught."""
         findings = assistant.findings(assistant.untaught(self.labels.done("train"), most))
-        self.store.put_findings(assistant.origin.key, findings)
+        self.store.put_findings(assistant.version.key, findings)
 
     def _validated(self, assistant: Assistant) -> Findings:
         """Empty, unless the folder has enough done validation photos."""
@@ -72,11 +72,11 @@ class Trials:
             findings |= {name: own[name] for name in done if name in own and name not in findings}
         return findings
 
-    def _recent(self, origin: Origin) -> Findings:
+    def _recent(self, version: ModelVersion) -> Findings:
         """A model that learns by itself has met few photos, so those that it went on from speak for it too."""
-        findings = self._stored([origin.key, *origin.forebears])
+        findings = self._stored([version.key, *version.forebears])
         count = (
-            int(np.clip(len(findings) // 2, LEAST_RECENT, MOST_RECENT)) if origin.forebears else MOST_RECENT
+            int(np.clip(len(findings) // 2, LEAST_RECENT, MOST_RECENT)) if version.forebears else MOST_RECENT
         )
         return dict(list(findings.items())[:count])
 
@@ -91,13 +91,13 @@ class Trials:
                 found.append(finding.boxes[np.isin(finding.boxes.labels, kept)])
         return Unseen(samples, found, source)
 
-    def calibrated(self, card: Card, origin: Origin) -> Card:
+    def calibrated(self, card: Card, version: ModelVersion) -> Card:
         """`card` of a new model, with the calibration that its forebears' tests call for.
 
         The best threshold for so few photos would jump from round to round, and the slider with it.
         """
-        unseen = self.unseen(self._recent(origin))
-        names = [origin.classes.get(label, f"\n{label}") for label in range(len(self.names()))]
+        unseen = self.unseen(self._recent(version))
+        names = [version.classes.get(label, f"\n{label}") for label in range(len(self.names()))]
         if not unseen.suffices:
             return card
         calibration = fit_calibration(unseen.truths, unseen.found, names)
@@ -106,9 +106,9 @@ class Trials:
     def accuracy(self, assistant: Assistant) -> tuple[Estimate | None, Advice | None]:
         """Under the classes' present names. A training's own estimate stands until as many photos test it here."""
         validated, names, card = self._validated(assistant), self.names(), assistant.card()
-        findings = validated or self._recent(assistant.origin)
+        findings = validated or self._recent(assistant.version)
         unseen = self.unseen(findings, "validation" if validated else "held-out")
-        own = card.estimate if assistant.origin.run else None
+        own = card.estimate if assistant.version.run else None
         if not unseen.suffices:
             return own, None
         if calibration := card.calibration:
@@ -124,9 +124,9 @@ class Trials:
         names = [name for name in new if name in old]
         if not names:
             self.test(challenger, MOST_IN_TRIAL)
-            line = challenger.origin.after(champion.origin)
-            new, old = self._stored(line), self._stored([champion.origin.key])
-            names = self._enough([name for name in new if name in old], champion.origin)
+            line = challenger.version.after(champion.version)
+            new, old = self._stored(line), self._stored([champion.version.key])
+            names = self._enough([name for name in new if name in old], champion.version)
             if self._stored(line[:1]).keys().isdisjoint(names):
                 return None
         shared = {name: sorted(set(new[name].classes) & set(old[name].classes)) for name in names}
@@ -137,7 +137,7 @@ class Trials:
         scores = [_evened(each, theirs).metrics(self.names(), 0.5, "boxes").ap for each in (ours, theirs)]
         return Verdict(scores[0], scores[1], len(names))
 
-    def _enough(self, names: list[str], champion: Origin) -> list[str]:
+    def _enough(self, names: list[str], champion: ModelVersion) -> list[str]:
         """The first of these, up to as many with objects as a trial needs, or none.
 
         Rounds differ less as the photos grow, so it takes more to tell them apart. And one photo must not
@@ -149,15 +149,15 @@ class Trials:
         showing = [at for at, name in enumerate(names) if self.labels.record(name).having("confirmed")]
         return names[: showing[needed - 1] + 1] if 0 < needed <= len(showing) else []
 
-    def audited(self, assistant: Assistant, others: Sequence[Origin]) -> tuple[list[str], Unseen]:
+    def audited(self, assistant: Assistant, others: Sequence[ModelVersion]) -> tuple[list[str], Unseen]:
         """Every done photo that was tested or can be at once, with scores that are calibrated to them all.
 
         An audit's test of a photo comes first, then that of the model in use, and then those of the `others`.
         """
         done, audit = self.labels.done(), self.store.findings(AUDIT)
-        keys = [key for each in (assistant.origin, *others) for key in (each.key, *each.forebears)]
+        keys = [key for each in (assistant.version, *others) for key in (each.key, *each.forebears)]
         ready = [name for name in done if name in assistant.seen and name not in audit]
-        findings = self._stored(dict.fromkeys([*keys, assistant.origin.start]))
+        findings = self._stored(dict.fromkeys([*keys, assistant.version.start]))
         findings |= assistant.findings(assistant.untaught(ready, len(ready)))
         findings |= {name: audit[name] for name in done if name in audit}
         findings = {name: each for name, each in findings.items() if self.labels.photos.readable(name)}

@@ -33,19 +33,12 @@ _CLASS_KEYS = ("category", "categories", "label", "labels", "category_id")
 class HuggingFace(Listing):
     format = "hugging-face"
     suffixes = (".jsonl",)
-
-    def __init__(self, files: Sequence[Path], images: Path | None) -> None:
-        self._names: dict[str, None] = {}
-        self._only_ids = True
-        super().__init__(files, images)
+    _only_ids = True
 
     @staticmethod
     def recognises(file: Path) -> bool:
         text = peek(file)
         return b'"file_name"' in text and b'"bbox' in text
-
-    def classes(self, split: str) -> list[str]:
-        return list(self._names)
 
     def nameless(self, split: str) -> bool:
         return self._only_ids and not self._names

@@ -82,9 +82,8 @@ def _full_drawings(task: dict[str, Any]) -> list[list[Region]]:
     for annotation in sorted(
         done, key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or "")
     ):
-        regions: dict[object, Region] = defaultdict(
-            dict
-        )  # a shape and its label may be two results with one id
+        # A shape and its label may be two results with one id.
+        regions: dict[object, Region] = defaultdict(dict)
         for position, result in enumerate(annotation["result"]):
             size = {key: value for key, value in result.items() if key.startswith("original_")}
             regions[result.get("id") or position] |= size | result.get("value", {})

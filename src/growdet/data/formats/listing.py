@@ -29,6 +29,7 @@ class Listing(Source):
 
     def __init__(self, files: Sequence[Path], images: Path | None) -> None:
         self.image_root = images
+        self._names: dict[str, None] = {}  # of the classes, if the files declare them
         self._noted: dict[Path, list[Problem]] = {}
         self._records: dict[str, dict[Path, list[Record]]] = defaultdict(lambda: defaultdict(list))
         for file in files:
@@ -53,6 +54,9 @@ class Listing(Source):
 
     def images(self, split: str) -> list[Path]:
         return [entry.image for entry in self.entries(split, [])]
+
+    def classes(self, split: str) -> list[str]:
+        return list(self._names)
 
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
         listed_in: dict[Path, Path] = {}

@@ -32,16 +32,9 @@ class Ndjson(Listing):
     format = "ndjson"
     suffixes = (".ndjson", ".jsonl")
 
-    def __init__(self, files: Sequence[Path], images: Path | None) -> None:
-        self._names: dict[str, None] = {}
-        super().__init__(files, images)
-
     @staticmethod
     def recognises(file: Path) -> bool:
         return b'"class_names"' in peek(file)
-
-    def classes(self, split: str) -> list[str]:
-        return list(self._names)
 
     def nameless(self, split: str) -> bool:
         return not self._names

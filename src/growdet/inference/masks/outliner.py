@@ -25,7 +25,7 @@ BATCH = 8
 GRID = 128  # cells along each side of a box, on which its mask is traced
 TOLERANCE = 0.8  # cells by which a polygon may differ from the traced mask
 SPECK = 0.05  # share of the largest piece, under which another is dropped
-LEAST_FIT = 0.5  # IoU of a box with the box around its mask, under which the mask is of something else
+LEAST_IOU = 0.5  # IoU of a box with the box around its mask, under which the mask is of something else
 
 
 class Outliner:
@@ -130,7 +130,7 @@ def _outline(logits: Floats, window: Floats, box: Floats) -> Outline | None:
     areas = list(map(polygons.signed_area, rings))
     pieces = _outermost([ring for ring, area in zip(rings, areas, strict=True) if area > SPECK * max(areas)])
     traced = Outline(tuple(polygons.simplify(piece, TOLERANCE) for piece in pieces), "model")
-    if box_iou(traced.bounds[None], np.array([[0.0, 0.0, GRID, GRID]])).item() < LEAST_FIT:
+    if box_iou(traced.bounds[None], np.array([[0.0, 0.0, GRID, GRID]])).item() < LEAST_IOU:
         return None
     left, top, right, bottom = box.tolist()
     placed = traced.moved(Affine((right - left) / GRID, (bottom - top) / GRID, left, top))

@@ -69,9 +69,8 @@ def written_as[T](row: Row, photo: RowChanges, items: Sequence[T], box: Callable
         except LookupError, TypeError, ValueError:
             return math.inf
 
-    if near := [
-        item for item in items if distance(item) <= 2 + SAME_EDGE
-    ]:  # VOC's corners differ by 2 in all
+    # VOC's corners differ by 2 in all.
+    if near := [item for item in items if distance(item) <= 2 + SAME_EDGE]:
         return min(near, key=distance)
     raise DataError(f"{photo.entry.file} has faulty labels for {photo.entry.image.name}: mend them first")
 

@@ -7,7 +7,7 @@ from growdet.workspace.marks import Mark
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelVersion:
     model: str  # "base", or a path
     start: str  # what training starts from
     # These are for a model that was trained on the folder.
@@ -30,7 +30,7 @@ class Origin:
     def taught(self) -> frozenset[str]:
         return self.photos | self.earlier_photos
 
-    def after(self, other: Origin) -> list[str]:
+    def after(self, other: ModelVersion) -> list[str]:
         """Its own key, and those of its forebears that came after `other`."""
         return list(takewhile(lambda key: key != other.key, [self.key, *self.forebears]))
 
