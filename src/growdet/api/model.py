@@ -72,7 +72,7 @@ class Model:
         ancestor: Path | None = None,
     ) -> None:
         engines.check_options(engine, precision)
-        self._origin, self.path, self._ancestor = detector, path, ancestor
+        self._weights, self.path, self._ancestor = detector, path, ancestor
         self.device_options, self.engine_option = (device, precision), engine
         self.metrics: Metrics | None = None  # on unseen photos, from the training that returned it
         self._variants: dict[object, tuple[float, Model]] = {}
@@ -82,27 +82,27 @@ class Model:
 
         The network goes as bytes, since multiprocessing would share each tensor through a file descriptor.
         """
-        state = vars(self) | {"_origin": pickle.dumps(self._origin)}
+        state = vars(self) | {"_weights": pickle.dumps(self._weights)}
         return {name: value for name, value in state.items() if name not in ("device", "engine")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _origin=pickle.loads(state["_origin"]))
+        vars(self).update(state, _weights=pickle.loads(state["_weights"]))
 
     @property
     def detector(self) -> Detector:
         """The PyTorch network. An export has none."""
         with FIRST_USE:
-            if isinstance(self._origin, ModelFile | Export):
-                self._origin = self._origin.detector()
-            return self._origin
+            if isinstance(self._weights, ModelFile | Export):
+                self._weights = self._weights.detector()
+            return self._weights
 
     @property
     def exported(self) -> Export | None:
-        return self._origin if isinstance(self._origin, Export) else None
+        return self._weights if isinstance(self._weights, Export) else None
 
     @property
     def card(self) -> Card:
-        return self._origin.card
+        return self._weights.card
 
     @property
     def classes(self) -> list[str]:
@@ -115,11 +115,11 @@ class Model:
 
     def parameter_counts(self) -> dict[str, int]:
         """At inference. Those of a model file are cached, so that PyTorch is needed only once."""
-        if isinstance(self._origin, ModelFile | Export):
-            return self._origin.parameter_counts()
+        if isinstance(self._weights, ModelFile | Export):
+            return self._weights.parameter_counts()
         from growdet.inference.torch_engine import count_parameters
 
-        return count_parameters(self._origin)
+        return count_parameters(self._weights)
 
     @made_once
     def device(self) -> Device:
@@ -130,16 +130,16 @@ class Model:
     @made_once
     def engine(self) -> engines.Engine:
         """The fastest that is installed, unless one was asked for."""
-        origin, (device, precision) = self._origin, self.device_options
-        if isinstance(origin, Export):
+        weights, (device, precision) = self._weights, self.device_options
+        if isinstance(weights, Export):
             name = engines.engine_for_export(
-                origin.format, origin.facts.get("precision"), self.engine_option, device
+                weights.format, weights.facts.get("precision"), self.engine_option, device
             )
         else:
             name = engines.engine_for_model(self.card, self.engine_option, device, lambda: self.device.kind)
         if name == "torch":
             return self._torch_engine()
-        stages = origin.stages if isinstance(origin, ModelFile | Export) else stages_of(origin)
+        stages = weights.stages if isinstance(weights, ModelFile | Export) else stages_of(weights)
         make = partial(engines.graph_engine, name, self.card, stages, precision)
         return (
             make() if self.engine_option or self.exported else engines.with_fallback(make, self._torch_engine)
@@ -154,7 +154,7 @@ class Model:
         """An earlier option stays unless a new one replaces it or rules it out: only PyTorch runs on a GPU."""
         earlier_device, earlier_precision = self.device_options
         other = Model(
-            self._origin,
+            self._weights,
             self.path,
             device or (earlier_device if engine in (None, "torch") else "cpu"),
             precision or earlier_precision,

@@ -150,9 +150,8 @@ def predict(
     threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
     least = threshold * (tracking.WEAK if tracker else 1)
     labels = [*map(loaded.classes.index, classes or ())]
-    asked = (
-        max(max_detections, MAX_DETECTIONS) if merges or labels else max_detections
-    )  # some will be dropped
+    # Some of those that are asked for will be dropped.
+    asked = max(max_detections, MAX_DETECTIONS) if merges or labels else max_detections
 
     def find(image: predictor.ImageLike) -> Prediction | DataError:
         try:

@@ -116,13 +116,13 @@ def run_predict(
             ending = f"Wrote the results of {count} images to {out or 'standard output'}"
         else:
             for result in predictions:
-                if predictions.leads:
+                if predictions.is_rank_zero:
                     show(_found_in(result))
             ending = "To keep the boxes, add --out FOLDER for pictures or --out FILE.jsonl for numbers."
     finally:  # a stream ends with Ctrl-C
-        for video, counts in predictions.totals.items() if predictions.leads else ():
+        for video, counts in predictions.totals.items() if predictions.is_rank_zero else ():
             terminal.say(f"Counted in {video}. {counts}")
-    if predictions.leads:
+    if predictions.is_rank_zero:
         terminal.say(ending)
 
 

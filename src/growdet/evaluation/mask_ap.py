@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from growdet.data import rle
 from growdet.data.dataset import Sample
 from growdet.evaluation.matching import MIN_IOU
-from growdet.structures import Boxes, Kind, Outline
+from growdet.evaluation.metrics import coco_precision
+from growdet.structures import Boxes, Floats, Kind, Outline
 
 
 def could_match(sample: Sample, found: Boxes) -> NDArray[np.bool_]:
@@ -35,23 +36,10 @@ def mask_ap(samples: Sequence[Sample], found: Sequence[Boxes], cap: int) -> dict
         scored = zip(_records(image, sample, boxes), boxes.scores.tolist(), strict=True)
         results += [record | {"score": score} for record, score in scored]
     labels = {record["category_id"] for record in truths if not record["iscrowd"]}
-    by_iou = np.zeros(10)  # from 0.5 to 0.95
+    by_iou: Floats = np.zeros(10)  # from 0.5 to 0.95
     if results := [record for record in results if record["category_id"] in labels]:
-        counted = (record for record in truths if record["category_id"] in labels)
-        coco = hotcoco.COCO(
-            {
-                "images": [{"id": n, "width": s.width, "height": s.height} for n, s in enumerate(samples)],
-                "categories": [{"id": label, "name": str(label)} for label in sorted(labels)],
-                "annotations": [record | {"id": number} for number, record in enumerate(counted, 1)],
-            }
-        )
-        scorer = hotcoco.COCOeval(coco, coco.load_res(results), "segm")
-        scorer.params.max_dets = [cap]
-        scorer.params.area_rng, scorer.params.area_rng_lbl = [[0, np.inf]], ["all"]
-        scorer.evaluate()
-        scorer.accumulate()
-        assert scorer.eval is not None
-        by_iou = np.asarray(scorer.eval["precision"]).reshape(10, -1).mean(1)
+        sizes = [(sample.width, sample.height) for sample in samples]
+        by_iou = coco_precision(sizes, sorted(labels), truths, results, "segm", cap).mean((1, 2))
     return {"mask_ap": float(by_iou.mean()), "mask_ap50": float(by_iou[0]), "mask_ap75": float(by_iou[5])}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from growdet.data.dataset import Dataset
+from growdet.data.views import Size
 from growdet.evaluation.confusion import Confusion, confusion_matrix
 from growdet.evaluation.matching import (
     MIN_IOU,
@@ -166,7 +167,7 @@ def evaluate(
     present = [label for label in range(len(classes)) if hits[label] + misses[label]]
     names = [classes[label] for label in present]
     cap = _detection_cap(truths)
-    precision = _coco_precision(truths, comparable(truths, ranked, task), present, cap)
+    precision = _box_precision(truths, comparable(truths, ranked, task), present, cap)
     by_iou = precision.mean(1)  # (10, classes)
     overall = by_iou.sum(1) / max(len(present), 1)
     return Metrics(
@@ -246,7 +247,7 @@ def _detection_cap(truths: Sequence[Boxes]) -> int:
     return COCO_CAP if most <= COCO_CAP else 2 * most
 
 
-def _coco_precision(truths: Sequence[Boxes], found: Sequence[Boxes], labels: list[int], cap: int) -> Floats:
+def _box_precision(truths: Sequence[Boxes], found: Sequence[Boxes], labels: list[int], cap: int) -> Floats:
     """(10 IoUs from 0.5 to 0.95, 101 recalls, labels) precision."""
     if not labels or not any(map(len, found)):
         return np.zeros((10, 101, len(labels)))
@@ -258,18 +259,30 @@ def _coco_precision(truths: Sequence[Boxes], found: Sequence[Boxes], labels: lis
     every = Boxes.join(found)
     images = np.repeat(np.arange(len(found)), [len(boxes) for boxes in found])
     rows = np.column_stack([images, _xywh(every), every.scores, every.labels])
+    results = rows[np.isin(every.labels, labels)]
+    return coco_precision([(0, 0)] * len(truths), labels, annotations, results, "bbox", cap)
+
+
+def coco_precision(
+    sizes: Sequence[Size],
+    labels: list[int],
+    annotations: list[dict[str, Any]],
+    results: Any,
+    kind: Any,
+    cap: int,
+) -> Floats:
+    """As `_box_precision`, from COCO's records. An image's id is its place in `sizes`; `kind` is bbox or segm."""
+    counted = (each for each in annotations if each["category_id"] in labels)
     coco = hotcoco.COCO(
         {
-            "images": [{"id": image, "width": 0, "height": 0} for image in range(len(truths))],
-            "categories": [{"id": label, "name": str(label)} for label in labels],
-            "annotations": [
-                annotation | {"id": number}
-                for number, annotation in enumerate(annotations, 1)
-                if annotation["category_id"] in labels
+            "images": [
+                {"id": n, "width": width, "height": height} for n, (width, height) in enumerate(sizes)
             ],
+            "categories": [{"id": label, "name": str(label)} for label in labels],
+            "annotations": [each | {"id": number} for number, each in enumerate(counted, 1)],
         }
     )
-    scorer = hotcoco.COCOeval(coco, coco.load_res(rows[np.isin(every.labels, labels)]), "bbox")
+    scorer = hotcoco.COCOeval(coco, coco.load_res(results), kind)
     scorer.params.max_dets = [cap]
     scorer.params.area_rng, scorer.params.area_rng_lbl = [[0, np.inf]], ["all"]
     scorer.evaluate()

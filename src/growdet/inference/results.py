@@ -60,7 +60,7 @@ class Predictions(Iterator[Prediction]):
     _inputs: Inputs
     _watcher: Watcher
     _outlined: bool = False
-    leads: bool = True  # under torchrun, whether this is the process that writes
+    is_rank_zero: bool = True  # under torchrun, only that process writes
     _agree: Callable[[Callable[[], Any]], Any] = alone
     totals: dict[str, Counts] = field(default_factory=dict)  # of tracks so far, by video or as "images"
 
@@ -105,7 +105,7 @@ class Predictions(Iterator[Prediction]):
         # Only the process that writes looks at the destination, and all hear of a refusal.
         self._agree(lambda: writers.append(self._writer(path, format, overwrite, annotations)))
         found = (each for each in self if not isinstance(each, Unreadable))
-        if not self.leads:
+        if not self.is_rank_zero:
             return sum(1 for _ in found)
         unforeseen = any(isinstance(each, Iterator) for each in self._pictures.media)
 

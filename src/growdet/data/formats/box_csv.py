@@ -57,11 +57,8 @@ class BoxCsv(Listing):
     def recognises(file: Path) -> bool:
         """A file with scores holds a model's results. Open Images alone gives its labels a confidence."""
         header = _find_header(peek(file).decode("utf-8-sig", "replace"))
-        scores = (
-            {"score", "conf"}
-            if header and "labelname" in header.headings
-            else {"score", "conf", "confidence"}
-        )
+        is_open_images = header and "labelname" in header.headings
+        scores = {"score", "conf"} if is_open_images else {"score", "conf", "confidence"}
         return header is not None and scores.isdisjoint(header.headings)
 
     def records(self, file: Path, problems: list[Problem]) -> Iterator[Record]:

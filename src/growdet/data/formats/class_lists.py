@@ -7,7 +7,7 @@ from pathlib import Path
 
 from growdet.data.formats.locating import children
 from growdet.data.formats.parsing import FileFault, expecting, read_lines
-from growdet.data.formats.source import CLASS_LIST, leading_split, plain_name, split_role
+from growdet.data.formats.source import CLASS_LIST, main_split, plain_name, split_role
 
 NAME_FILES = (CLASS_LIST, "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 
@@ -22,7 +22,7 @@ class ClassLists:
         self._by_folder: dict[Path, list[str]] = {}
         shared = self.declared or first_list(self._tops)
         splits = {} if shared else _lists_by_split(self._tops)
-        first = splits[leading_split(list(splits))] if splits else shared
+        first = splits[main_split(list(splits))] if splits else shared
         self.names = list(dict.fromkeys([*first, *(name for own in splits.values() for name in own)]))
         self._splits_agree = all(own == self.names[: len(own)] for own in splits.values())
 

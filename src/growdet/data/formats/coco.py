@@ -112,9 +112,6 @@ class Coco(Source):
             numbered = list(enumerate(sorted(names.values()), 1))
         return {name: number or 0 for number, name in sorted(numbered) if name not in unused}
 
-    def images(self, split: str) -> list[Path]:
-        return [entry.image for entry in self.entries(split, [])]
-
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
         file = self.files[split]
         rows, seen, listed = self._rows(file, problems), set(), []

@@ -56,9 +56,6 @@ class Cvat(Source):
             dict.fromkeys(filter(None, (plain_name(label.findtext("name") or "") for label in drawn)))
         )
 
-    def images(self, split: str) -> list[Path]:
-        return [entry.image for entry in self.entries(split, [])]
-
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
         names = (image.get("name", "") for image, _ in self.frames[split])
         paths = self._index(split).match(names, self.file, problems)

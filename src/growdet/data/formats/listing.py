@@ -52,9 +52,6 @@ class Listing(Source):
     def records(self, file: Path, problems: list[Problem]) -> Iterator[Record]:
         """Adds to `problems` whatever it repairs or cannot parse."""
 
-    def images(self, split: str) -> list[Path]:
-        return [entry.image for entry in self.entries(split, [])]
-
     def classes(self, split: str) -> list[str]:
         return list(self._names)
 

@@ -21,7 +21,7 @@ from growdet.data.formats.locating import (
     image_folder_for,
 )
 from growdet.data.formats.parsing import peek
-from growdet.data.formats.source import Source, SplitFolders, leading_split, split_role, split_word
+from growdet.data.formats.source import Source, SplitFolders, main_split, split_role, split_word
 from growdet.data.formats.unread import LABEL_SUFFIXES, possible_label_files, why_unread
 from growdet.data.formats.yolo import label_files
 from growdet.data.images import IMAGE_SUFFIXES, find_files
@@ -121,7 +121,7 @@ def _from_splits(folders: list[Path], images: Path | None, wrappers: int) -> Sou
     parts = {path.name: _from_folder(path, images_of(path), wrappers + 1) for path in folders}
     # Beside a split that has label files, folders of images are not classes.
     others = [path for path in folders if parts[path.name].format != "crops"]
-    if not all(map(_is_bare, others)) or parts[leading_split(list(parts))].format != "crops":
+    if not all(map(_is_bare, others)) or parts[main_split(list(parts))].format != "crops":
         crops = [path for path in folders if path not in others]
         parts |= {path.name: yolo_layouts.from_place(path, images_of(path)) for path in crops}
     return SplitFolders(parts)

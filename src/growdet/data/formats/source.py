@@ -84,9 +84,9 @@ class Source(ABC):
     peers: Sequence[Source] = ()  # if it is one split's folder, the folders of all the splits
     place: Path | None = None  # the whole data set's folder
 
-    @abstractmethod
     def images(self, split: str) -> list[Path]:
-        """Opens no label file, if the format lists its images apart."""
+        """A format that lists its images apart overrides this, so that it opens no label file."""
+        return [entry.image for entry in self.entries(split, [])]
 
     @abstractmethod
     def entries(self, split: str, problems: list[Problem]) -> Iterator[Entry]:
@@ -120,7 +120,7 @@ class SplitFolders(Source):
     def __init__(self, parts: Mapping[str, Source]) -> None:
         self.parts = parts
         self.splits = list(parts)
-        self.format = parts[leading_split(self.splits)].format
+        self.format = parts[main_split(self.splits)].format
         for part in parts.values():
             part.peers = list(parts.values())
 
@@ -153,7 +153,7 @@ class SplitFolders(Source):
         return part.nameless(whole)
 
 
-def leading_split(splits: Sequence[str]) -> str:
+def main_split(splits: Sequence[str]) -> str:
     """The one that is surest to have labels."""
     return min(splits, key=lambda name: ("train", "trainval", "val", None, "test").index(split_role(name)))
 

@@ -49,9 +49,8 @@ from growdet.data.images import IMAGE_SUFFIXES, find_images, walk_files
 from growdet.errors import DataError
 from growdet.structures import Boxes, Kind
 
-KINDS_FILE = (
-    "ignored.json"  # YOLO cannot mark a crowd or a difficult object, so growdet lists their rows here
-)
+# YOLO cannot mark a crowd or a difficult object, so growdet lists their rows in this file.
+KINDS_FILE = "ignored.json"
 OTHER_SPLITS = "splits"  # the YAML key under which growdet puts splits other than train, val and test
 ORIENTED = "yolo-obb"  # the format whose rows are the four corners of a rotated box
 RowStyle = Literal["box", "segment", "oriented"]

@@ -4,7 +4,7 @@ import { open } from "./actions.js";
 import { $, element, fill, icon, setText, showPicture, svg } from "./dom.js";
 import { orderBy } from "./orders.js";
 import { pictureUrl } from "./server.js";
-import { classOf, isOpen, onRedraw, recordOf, redraw, shapesOf, state } from "./state.js";
+import { classOf, isOpen, isTraining, onRedraw, recordOf, redraw, shapesOf, state } from "./state.js";
 import { command, refresh } from "./sync.js";
 
 const GAP = 8, LEAST_WIDTH = 104, THUMBNAIL_SIDE = 320;
@@ -78,7 +78,7 @@ onRedraw(() => {
   for (const button of $("#orders").children) button.ariaPressed = button.dataset.order === state.orderedBy;
   setText($("#order-note"), state.orderNote);
   $("#order-note").hidden = !state.orderNote;
-  $("#audit").hidden = state.orderedBy !== "suspects" || state.server.training?.state === "running";
+  $("#audit").hidden = state.orderedBy !== "suspects" || isTraining();
   setText($("#done-count"), `${number(state.done.size)} of ${number(total)} done`);
   setText($("#reading"), ready === null ? "Loading the model" : ready < total ? `${number(ready)} read` : "");
   $("#done-bar").value = state.done.size / (total || 1);

@@ -3,15 +3,14 @@
 import { $, counted, element, fill, setText, singleClick } from "./dom.js";
 import { allSent } from "./queue.js";
 import { call } from "./server.js";
-import { confidence, onRedraw, redraw, state } from "./state.js";
+import { confidence, isTraining, onRedraw, redraw, state } from "./state.js";
 import { command } from "./sync.js";
 
 const ENDINGS = { finished: "finished", cancelled: "cancelled", failed: "failed", lost: "was lost" };
-const running = () => state.server.training?.state === "running";
 let plan; // what a training would learn from, as the server last said
 
 export async function openTrain() {
-  if (running()) return;
+  if (isTraining()) return;
   plan = undefined;
   redraw();
   $("#train-dialog").showModal();
@@ -55,13 +54,13 @@ const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seco
 function paintTraining({ work, state: phase, stage, seconds, seconds_left: left, cancelling, outcome, notes }) {
   $("#training").className = $("#training-status").className = phase;
   setText($("#training-stage"), ENDINGS[phase] ? `${work[0].toUpperCase()}${work.slice(1)} ${ENDINGS[phase]}` : cancelling ? "cancelling" : stage);
-  setText($("#training-left"), running() ? clock(left) : "");
+  setText($("#training-left"), isTraining() ? clock(left) : "");
   setText($("#training-outcome"), outcome);
   setText($("#training-notes summary"), counted(notes.length, "warning"));
   fill($("#training-notes ul"), notes, () => notes.map((note) => element("li", {}, note)));
-  $("#training-bar").value = running() ? 1 - left / seconds : 0;
+  $("#training-bar").value = isTraining() ? 1 - left / seconds : 0;
   $("#training-notes").hidden = !notes.length;
-  $("#cancel-train").hidden = !running() || cancelling;
+  $("#cancel-train").hidden = !isTraining() || cancelling;
 }
 
 function planText({ done, others, held_out: heldOut, pool_minutes: least }) {
@@ -75,7 +74,7 @@ function planText({ done, others, held_out: heldOut, pool_minutes: least }) {
 function modelRow({ run, name, made, photos, by_itself: byItself }) {
   const when = made && new Date(made).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
   const title = run ? `${byItself ? "Learnt from" : "Trained on"} ${counted(photos, "photo")}` : `The start: ${name}`;
-  const putBack = { className: "link", disabled: running(), onclick: singleClick(() => command("model", { run })) };
+  const putBack = { className: "link", disabled: isTraining(), onclick: singleClick(() => command("model", { run })) };
   const inUse = run === state.server.model;
   return element("li", {},
     element("span", { className: "name", title }, title, when && element("small", {}, when)),
@@ -86,12 +85,12 @@ onRedraw(() => {
   const { training, trained, ready, models, model } = state.server;
   $("#training-status").hidden = !training;
   $("#training").hidden = !training?.outcome && !training?.notes.length;
-  $("#training-bar").hidden = !running();
+  $("#training-bar").hidden = !isTraining();
   if (training) paintTraining(training);
   $("#models").hidden = models.length < 2;
-  fill($("#models ul"), [models, model, running()], () => models.map(modelRow));
+  fill($("#models ul"), [models, model, isTraining()], () => models.map(modelRow));
   $("#report").hidden = !trained;
-  $("#open-train").disabled = running();
+  $("#open-train").disabled = isTraining();
   $("#start-train").disabled = plan?.done === 0 || ready === null;
   setText($("#train-facts"), plan ? planText(plan) : "");
   setText($("#labels-facts"), labelsText(chosenFormat()));

@@ -42,6 +42,7 @@ export function redraw() {
   });
 }
 
+export const isTraining = () => state.server.training?.state === "running";
 export const confidence = () => state.chosenConfidence ?? state.server.confidence;
 
 /** A class that is new goes by the id of the change that made it, until the server has given it its own. */
@@ -99,12 +100,12 @@ function overlap(a, b) {
   return shared / (area(a) + area(b) - shared);
 }
 
+/** Whether a mark accepts or rejects this box. */
+const answers = (mark, { label, box }) => (mark.state !== "rejected" || mark.label === label) && overlap(mark.box, box) > 0.5;
+
 /** Those that are not yet answered. One that mends a box has that box, as it was, in `replaces`. */
 function suspectsOf(photo, marks) {
-  const settles = (mark, fix) => {
-    if (mark.state === "rejected") return mark.label === fix.label && overlap(mark.box, fix.box) > 0.5;
-    return !fix.replaces && overlap(mark.box, fix.box) > 0.5;
-  };
+  const settles = (mark, fix) => answers(mark, fix) && (mark.state === "rejected" || !fix.replaces);
   const stands = ({ replaces: was }) => !was || marks.some(({ id, label, box }) => id === was.id && label === was.label && `${box}` === `${was.box}`);
   const taken = everyMark(photo).marks;
   return state.suspects
@@ -118,8 +119,7 @@ export function shapesOf(photo) {
   const confirmed = marks.filter((mark) => mark.state === "confirmed");
   if (done) return state.orderedBy === "suspects" ? [...confirmed, ...suspectsOf(photo, marks)] : confirmed;
   // The server leaves out answered suggestions, but it has not yet heard the latest answers.
-  const answered = (found) =>
-    marks.some((mark) => (mark.state !== "rejected" || mark.label === found.label) && overlap(mark.box, found.box) > 0.5);
+  const answered = (found) => marks.some((mark) => answers(mark, found));
   const taken = everyMark(photo).marks;
   const suggested = (state.cards.get(photo)?.suggestions ?? [])
     .filter((found) => found.score >= confidence() && classOf(found.label) && !answered(found))

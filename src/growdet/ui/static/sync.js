@@ -2,7 +2,7 @@
 
 import { toast } from "./dom.js";
 import { call } from "./server.js";
-import { redraw, state, updateClasses } from "./state.js";
+import { isTraining, redraw, state, updateClasses } from "./state.js";
 
 const BUSY_POLL_MS = 400, IDLE_POLL_MS = 1200;
 let saves = 0;
@@ -58,16 +58,16 @@ export async function refresh() {
   }
   asking = false;
   redraw();
-  const { ready, training, learning } = state.server;
-  const busy = ready < state.photos.length || training?.state === "running" || learning?.running;
+  const { ready, learning } = state.server;
+  const busy = ready < state.photos.length || isTraining() || learning?.running;
   if (stale) refresh();
   else if (!document.hidden) timer = setTimeout(refresh, busy ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
-/** Ask for something that changes no label. Gives undefined, and says why, if it fails. */
+/** Ask for something that changes no label. Says why if it fails. */
 export async function command(path, body = {}) {
   try {
-    return (await call(path, body)) ?? {};
+    await call(path, body);
   } catch (error) {
     toast(error.message[0].toUpperCase() + error.message.slice(1));
   } finally {
