@@ -23,7 +23,10 @@ def _encoder(card: Card) -> DinoV2:
 def build_locator(card: Card) -> Detector:
     encoder = _encoder(card)
     neck = PatchNeck(encoder.channels, encoder.spec.patch)
-    return Detector(card, encoder, neck, LocatorHead(neck.channels, neck.strides, encoder.spec.patch))
+    widening = bool(card.options.get("widening_bins"))
+    return Detector(
+        card, encoder, neck, LocatorHead(neck.channels, neck.strides, encoder.spec.patch, widening)
+    )
 
 
 def build_matcher(card: Card) -> Detector:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -45,9 +45,11 @@ class LocatorHead(PrototypeHead):
         None  # if set, a box with no score this high may be given a last class, unknown
     )
 
-    def __init__(self, channels: Sequence[int], strides: Sequence[int], patch: int, width: int = 64) -> None:
+    def __init__(
+        self, channels: Sequence[int], strides: Sequence[int], patch: int, widening: bool, width: int = 64
+    ) -> None:
         super().__init__(patch)
-        self.strides = list(strides)
+        self.strides, self.widening = list(strides), widening
         self.towers = nn.ModuleList(nn.Sequential(Conv(c, width, 3), Conv(width, width, 3)) for c in channels)
         self.sides = nn.ModuleList(nn.Conv2d(width, 4 * BINS, 1) for _ in channels)
         self.scores = nn.ModuleList(nn.Conv2d(width, 2, 1) for _ in channels)
@@ -62,7 +64,10 @@ class LocatorHead(PrototypeHead):
         sides = [layer(level) for layer, level in zip(self.sides, hidden, strict=True)]
         scores = [layer(level) for layer, level in zip(self.scores, hidden, strict=True)]
         points = PointOutputs.of(sides, [level[:, :1] for level in scores], self.strides)
-        return LocatorOutputs(points, flatten_levels([level[:, 1:] for level in scores])[..., 0].float())
+        return LocatorOutputs(
+            replace(points, widening=self.widening),
+            flatten_levels([level[:, 1:] for level in scores])[..., 0].float(),
+        )
 
     def loss(self, outputs: LocatorOutputs, targets: Sequence[Target]) -> dict[str, Tensor]:
         positives = outputs.points.assign(targets)

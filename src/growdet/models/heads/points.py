@@ -12,7 +12,8 @@ from growdet.models.assigner import Assignment, BatchBoxes, assign, background_w
 from growdet.models.ops import complete_iou
 from growdet.structures import Kind, Target
 
-BINS = 16  # a side's distance is a distribution over 0 to 15 strides
+BINS = 16  # a side's distance is a distribution over this many values
+WIDENING = 3.7  # bins; after so many, each widening bin is a fixed factor beyond the last
 CLASS_GAIN, BOX_GAIN, DFL_GAIN = 0.5, 7.5, 1.5
 
 
@@ -21,10 +22,15 @@ def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1)
 
 
-def decode_boxes(sides: Tensor, points: Tensor, strides: Tensor) -> Tensor:
-    """(..., 4 * BINS) logits, (..., 2) points and (..., 1) strides -> (..., 4) boxes."""
+def decode_boxes(sides: Tensor, points: Tensor, strides: Tensor, widening: bool = False) -> Tensor:
+    """(..., 4 * BINS) logits, (..., 2) points and (..., 1) strides -> (..., 4) boxes.
+
+    Bins are a stride apart. `widening` ones go from half a stride apart to a reach of 57 strides, so that the
+    finest level, which alone has points inside a thin object, can span it.
+    """
     odds = sides.float().unflatten(-1, (4, BINS)).softmax(-1)
-    reach = (odds * torch.arange(BINS, device=sides.device)).sum(-1) * strides
+    reach = (odds * torch.arange(BINS, device=sides.device)).sum(-1)
+    reach = ((reach / WIDENING).exp() - (-reach / WIDENING).exp() if widening else reach) * strides
     return torch.cat([points - reach[..., :2], points + reach[..., 2:]], -1)
 
 
@@ -34,6 +40,7 @@ class PointOutputs:
     logits: Tensor  # (B, N, C) float32
     points: Tensor  # (N, 2) pixels
     strides: Tensor  # (N, 1)
+    widening: bool = False  # of the bins
 
     @classmethod
     def of(cls, sides: Sequence[Tensor], logits: Sequence[Tensor], strides: Sequence[int]) -> PointOutputs:
@@ -47,12 +54,12 @@ class PointOutputs:
         return cls(flatten_levels(sides), flatten_levels(logits).float(), grid[:, :2], grid[:, 2:])
 
     def boxes_at(self, image: Tensor | int, point: Tensor) -> Tensor:
-        return decode_boxes(self.sides[image, point], self.points[point], self.strides[point])
+        return decode_boxes(self.sides[image, point], self.points[point], self.strides[point], self.widening)
 
     @cached_property
     def boxes(self) -> Tensor:
         """(B, N, 4), without gradient."""
-        return decode_boxes(self.sides.detach(), self.points, self.strides)
+        return decode_boxes(self.sides.detach(), self.points, self.strides, self.widening)
 
     def assign(self, targets: Sequence[Target]) -> Assignment:
         objects = BatchBoxes.of(targets, [Kind.OBJECT, Kind.UNCERTAIN], self.points.device)
@@ -76,8 +83,9 @@ def point_loss(
 
     share = positives.quality * positives.located / total
     sides, centres, strides = outputs.sides[image, point], outputs.points[point], outputs.strides[point]
-    box = 1 - complete_iou(decode_boxes(sides, centres, strides), positives.xyxy)
+    box = 1 - complete_iou(decode_boxes(sides, centres, strides, outputs.widening), positives.xyxy)
     reach = torch.cat([centres - positives.xyxy[:, :2], positives.xyxy[:, 2:] - centres], 1) / strides
+    reach = WIDENING * (reach / 2).asinh() if outputs.widening else reach
     bins = torch.arange(BINS, device=reach.device)
     two_hot = (1 - (reach.clamp(0, BINS - 1.01)[..., None] - bins).abs()).clamp(min=0)
     focal = -(two_hot * sides.float().unflatten(-1, (4, BINS)).log_softmax(-1)).sum(-1).mean(-1)
