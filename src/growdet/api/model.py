@@ -21,7 +21,6 @@ from growdet.data.sources import is_encoded
 from growdet.errors import GrowdetError
 from growdet.files import PathLike, refuse_existing
 from growdet.inference import engines
-from growdet.inference.duplicates import with_nms_iou
 from growdet.inference.first_use import FIRST_USE, made_once
 from growdet.inference.stored import Export, ModelFile, check_model_destination, open_model, stages_of
 from growdet.models.card import MAX_DETECTIONS, Card
@@ -172,6 +171,8 @@ class Model:
 
     def with_iou(self, iou: float) -> Model:
         """What `predict(iou=...)` runs, where the network's own NMS may be stricter."""
+        from growdet.models.detector import with_nms_iou
+
         return self._variant(with_nms_iou, iou)
 
     def _variant(self, change: Callable[[Detector, float], Detector], value: float) -> Model:

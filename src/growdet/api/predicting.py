@@ -20,7 +20,8 @@ from growdet.data.live import live_source
 from growdet.data.sources import Pictures, find_media, is_encoded
 from growdet.errors import DataError, GrowdetError, ModelError
 from growdet.files import PathLike
-from growdet.inference import duplicates, predictor, tracking
+from growdet.structures import duplicates
+from growdet.inference import predictor, tracking
 from growdet.inference.counting import Counting, Line, Zone
 from growdet.inference.masks.outliner import outliner_for
 from growdet.inference.overlap import overlapped

@@ -37,7 +37,7 @@ class _Scored(Unseen):
     unnamed: Sequence[int] = ()
 
     def metrics(self, classes: Sequence[str], threshold: float, task: Task) -> metrics.Metrics:
-        return metrics.evaluate(self.truths, self.found, classes, threshold, task, self.unnamed)
+        return metrics.evaluate(self.truths, self.found, classes, threshold, task, self.unnamed, merges=True)
 
 
 def numbered_as(dataset: Dataset, classes: Sequence[str], watcher: Watcher) -> Dataset:

@@ -16,6 +16,7 @@ from growdet.evaluation.metrics import Metrics, best_f1, evaluate
 from growdet.models.card import Card
 from growdet.models.estimate import Estimate, Range, Source
 from growdet.structures import Boxes, Floats, Task
+from growdet.structures.duplicates import SCORING, distinct
 
 LEAST_PHOTOS = 3  # with objects; fewer say nothing
 RESAMPLED_PHOTOS = 240  # the jackknife scores about so many in all, however many there are
@@ -53,7 +54,11 @@ class Unseen:
         return enough_to_test(self.truths)
 
     def metrics(self, classes: Sequence[str], threshold: float, task: Task) -> Metrics:
-        return evaluate(self.truths, self.found, classes, threshold, task)
+        return evaluate(self.truths, self.found, classes, threshold, task, merges=True)
+
+    def merged(self, task: Task) -> list[Boxes]:
+        """What `predict` gives at its lowest threshold."""
+        return [distinct(boxes, SCORING, task) for boxes in self.found]
 
     @property
     def shortfall(self) -> float:
@@ -78,7 +83,7 @@ def assess(card: Card, unseen: Unseen, classes: Sequence[str]) -> tuple[Card, Un
         calibration = fit_calibration(unseen.truths, unseen.found, classes, card.task, unseen.of_folds)
         unseen = replace(unseen, found=[calibrated(boxes, calibration, classes) for boxes in unseen.found])
         # With calibrated scores, F1 is best at half of its best value. That is far steadier than its peak's place.
-        threshold = unseen.for_final_model(best_f1(unseen.truths, unseen.found, card.task)) / 2
+        threshold = unseen.for_final_model(best_f1(unseen.truths, unseen.merged(card.task), card.task)) / 2
         calibration = calibration.shifted(-unseen.shortfall)  # the final model is that much surer of any box
         card = card.but(calibration=calibration, threshold=round(float(np.clip(threshold, *THRESHOLDS)), 3))
     metrics = unseen.metrics(classes, card.threshold * (card.task != "classification"), card.task)

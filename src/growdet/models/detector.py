@@ -1,5 +1,6 @@
 """The one detector: a backbone, a neck and a head."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -125,3 +126,11 @@ class Detector(nn.Module):
         found = Found(candidates.boxes[pairs // classes], scores[pairs], pairs % classes)
         kept = suppress(found.boxes, found.scores, self.head.nms_iou, limit, found.labels)
         return Found(*(field[kept] for field in found))
+
+
+def with_nms_iou(detector: Detector, iou: float) -> Detector:
+    """A copy for prediction. The option is in its card so that no graph traced for another is taken for it."""
+    detector = copy.deepcopy(detector)
+    detector.head.nms_iou = float(iou)
+    detector.card = detector.card.with_options(nms_iou=round(1e6 * iou))
+    return detector

@@ -20,6 +20,7 @@ from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import load_detector
 from growdet.models.locating import locate
+from growdet.structures.duplicates import one_each
 from growdet.structures import Boxes, Target
 from growdet.workspace.labels import Labels
 from growdet.workspace.learner import Learner, Taught
@@ -223,7 +224,7 @@ class Assistant:
                     for name, boxes in zip(
                         own, proposals.detect(detector, [ready[n] for n in own]), strict=True
                     ):
-                        self._found[name] = boxes.relabelled(labels)
+                        self._found[name] = one_each(boxes).relabelled(labels)
                 result |= {name: self._found.get(name, Boxes.of()) for name in ready}
         return result
 

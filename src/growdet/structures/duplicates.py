@@ -1,14 +1,9 @@
 """One box for each object. A network compares only boxes of one class, so it may give an object two names."""
 
-import copy
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from growdet.structures import Boxes, box_iou
-
-if TYPE_CHECKING:
-    from growdet.models.detector import Detector
+from growdet.structures.boxes import Boxes, Task
+from growdet.structures.geometry import box_iou
 
 SAME_OBJECT = 0.5  # IoU above which two boxes of one class are taken for one object
 SAME_BOX = 0.7  # the same, for two classes
@@ -27,9 +22,7 @@ def one_each(boxes: Boxes, iou: float | None = None) -> Boxes:
     return boxes[keep]
 
 
-def with_nms_iou(detector: Detector, iou: float) -> Detector:
-    """A copy for prediction. The option is in its card so that no graph traced for another is taken for it."""
-    detector = copy.deepcopy(detector)
-    detector.head.nms_iou = float(iou)
-    detector.card = detector.card.with_options(nms_iou=round(1e6 * iou))
-    return detector
+def distinct(found: Boxes, least: float, task: Task) -> Boxes:
+    """Of every guess, those that score at least `least` and that `predict` does not drop as duplicates."""
+    found = found[found.scores >= least]
+    return one_each(found) if task == "boxes" else found
