@@ -6,6 +6,8 @@ CLONES holds each repository at `owner/name`. A run that is stopped goes on from
 """
 
 import argparse
+import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +16,9 @@ import numpy as np
 from benchmarks.pretraining.corpus import read_corpus
 from benchmarks.pretraining.store import Store
 from benchmarks.pretraining.views import Views
-from growdet.api.runs import plan_run
+from growdet.models.device import Device
+from growdet.training.plan import Plan
+from growdet.training.run import Run
 from growdet.cli.terminal import Terminal
 from growdet.methods.supervised import Supervised
 from growdet.models.file import load_detector, save_detector
@@ -37,8 +41,8 @@ def main() -> None:
 
     views = Views(read_corpus(arguments.data, arguments.clones, arguments.run / "corpus.pickle"))
     with Terminal() as terminal:
-        _, run = plan_run(
-            arguments.run / "run", {"verb": "train", "data": "corpus", "overwrite": True, "watcher": terminal}
+        run = Run(
+            arguments.run / "run", Device.choose(), 0, terminal, threading.Event(), Plan(time.monotonic())
         )
         model = run.device.place(load_detector(BASE))
         model.card, model.locator.widening = model.card.with_options(widening_bins=1), True

@@ -109,7 +109,9 @@ def _evidence(card: Card, unseen: Unseen, metrics: Metrics) -> dict[str, Any]:
             for image, suspect in doubted
         ],
         "score_charts": [
-            charts.confidence_chart(truths, comparable(truths, unseen.merged(card.task), card.task), card.threshold),
+            charts.confidence_chart(
+                truths, comparable(truths, unseen.merged(card.task), card.task), card.threshold
+            ),
             charts.precision_recall_chart(metrics),
         ]
         if ranks

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from growdet.models.detector import Detector
 
 DEFAULT, POINTS, TIMM = "grow-s", "grow-points", "timm:"
+LOCATOR_VERSION = 2  # the first had no refiner, and bins that were a stride apart
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ def build(card: Card) -> Detector:
 
 def build_named(name: str, classes: Sequence[str], **options: int) -> Detector:
     family = family_of(name)
+    options = ({"locator": LOCATOR_VERSION} if family.proposes else {}) | options
     backbone = family.encoder.name if family.encoder else None
     card = Card(architecture=name, classes=list(classes), input=family.input, backbone=backbone)
     return build(card.but(options=options, task=family.task))

@@ -80,7 +80,7 @@ class Detector(nn.Module):
     def forward(self, images: Tensor, features: list[Tensor] | None = None) -> Pass:
         features = features or self.backbone(images)
         levels = self.neck(images, features)
-        return Pass(images, features, levels, self.head(levels))
+        return Pass(images, features, levels, self.head.with_images(self.head(levels), images))
 
     def losses(self, passed: Pass, targets: Sequence[Target]) -> dict[str, Tensor]:
         extra = self.auxiliary(passed.images, passed.features, targets) if self.auxiliary else {}

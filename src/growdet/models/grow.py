@@ -23,9 +23,9 @@ def _encoder(card: Card) -> DinoV2:
 def build_locator(card: Card) -> Detector:
     encoder = _encoder(card)
     neck = PatchNeck(encoder.channels, encoder.spec.patch)
-    widening = bool(card.options.get("widening_bins"))
+    version = card.options.get("locator", 1)
     return Detector(
-        card, encoder, neck, LocatorHead(neck.channels, neck.strides, encoder.spec.patch, widening)
+        card, encoder, neck, LocatorHead(neck.channels, neck.strides, encoder.spec.patch, version)
     )
 
 

@@ -12,7 +12,9 @@ from growdet.prototypes.embeddings import last_block
 from growdet.prototypes.support import Summary, choose_exemplars, fingerprint
 from growdet.prototypes.whitening import Whitening, whiten
 
-RUNNER_UP = 0.1  # factor on the score of a label that loses its box
+LOST_BOX = (
+    0.1  # factor on trained classes' scores where an enrolled class takes the box, and the other way round
+)
 HEAD_START = 1.0  # in logits, for an enrolled class with no evidence: a trained one is often its broader kind
 OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
 # Lower gates let photos of other things through, and higher ones lose classes that vary much. An enrolled class
@@ -322,7 +324,7 @@ class PrototypeClassifier(Tables):
         return logits, penalty, posteriors
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """(K, D) -> (K, C) probabilities, with one label a box.
+        """(K, D) -> (K, C) probabilities.
 
         Trained classes share a box among themselves and the background, whose logit is 0. Enrolled ones
         share it with all classes, and change a trained class's score only by taking the box from it. Log-priors
@@ -334,10 +336,8 @@ class PrototypeClassifier(Tables):
         trained = F.pad((logits + penalty + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[
             :, :-1
         ]
-        first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
-        labels = torch.arange(len(self.counts), device=logits.device)
-        winner = torch.where(self.enrolled[first], first, first_trained) == labels
-        scores = torch.where(self.enrolled, everyone, trained) * torch.where(winner, 1.0, RUNNER_UP)
+        wins = self.enrolled[everyone.argmax(1, keepdim=True)] == self.enrolled
+        scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX)
         if len(self.negative_of):
             scores = scores * (-penalty).exp()
         if len(self.verifiers):

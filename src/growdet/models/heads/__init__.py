@@ -35,6 +35,10 @@ class Head(nn.Module, ABC):
     def forward(self, levels: list[Tensor]) -> Any:
         """Raw outputs for a batch, of a type that only this head's `loss` and `decode` need to know."""
 
+    def with_images(self, outputs: Any, images: Tensor) -> Any:
+        """For a head whose loss or decoding looks at the pixels again."""
+        return outputs
+
     @abstractmethod
     def loss(self, outputs: Any, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Named terms that are summed as they are. Each is a mean, so batch size does not scale it."""

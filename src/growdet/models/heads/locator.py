@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from growdet.models.blocks import Conv
 from growdet.models.heads import Candidates, PrototypeHead
 from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
+from growdet.models.heads.refiner import Refiner
 from growdet.models.ops import best, pairwise_iou, suppress
 from growdet.prototypes.embeddings import embed_boxes
 from growdet.structures import Target
@@ -22,6 +23,7 @@ SAME_OBJECT_IOU = 0.65
 class LocatorOutputs:
     points: PointOutputs  # its one class is objectness: "a thing like those that I was taught"
     iou_score: Tensor  # (B, N) logit of the box's IoU, never taught on background and so open to any class
+    images: Tensor = field(default_factory=Tensor)  # for the refiner
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,11 @@ class LocatorHead(PrototypeHead):
     )
 
     def __init__(
-        self, channels: Sequence[int], strides: Sequence[int], patch: int, widening: bool, width: int = 64
+        self, channels: Sequence[int], strides: Sequence[int], patch: int, version: int, width: int = 64
     ) -> None:
         super().__init__(patch)
-        self.strides, self.widening = list(strides), widening
+        self.strides, self.widening = list(strides), version > 1
+        self.refiner = Refiner() if version > 1 else None
         self.towers = nn.ModuleList(nn.Sequential(Conv(c, width, 3), Conv(width, width, 3)) for c in channels)
         self.sides = nn.ModuleList(nn.Conv2d(width, 4 * BINS, 1) for _ in channels)
         self.scores = nn.ModuleList(nn.Conv2d(width, 2, 1) for _ in channels)
@@ -69,14 +72,20 @@ class LocatorHead(PrototypeHead):
             flatten_levels([level[:, 1:] for level in scores])[..., 0].float(),
         )
 
+    def with_images(self, outputs: LocatorOutputs, images: Tensor) -> LocatorOutputs:
+        return replace(outputs, images=images)
+
     def loss(self, outputs: LocatorOutputs, targets: Sequence[Target]) -> dict[str, Tensor]:
         positives = outputs.points.assign(targets)
         iou_score = F.binary_cross_entropy_with_logits(
             outputs.iou_score, positives.overlap, positives.presence, reduction="sum"
         )
-        return point_loss(outputs.points, targets, positives, None) | {
-            "iou": iou_score / positives.presence.sum().clamp(min=1)
-        }
+        refining = {"refiner": self.refiner.loss(outputs.images, targets)} if self.refiner else {}
+        return (
+            point_loss(outputs.points, targets, positives, None)
+            | refining
+            | {"iou": iou_score / positives.presence.sum().clamp(min=1)}
+        )
 
     def propose(
         self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
@@ -98,6 +107,7 @@ class LocatorHead(PrototypeHead):
             # Several points see each object, and their weighted mean is steadier than the best of them.
             votes = objectness * iou_score * torch.exp(-((1 - pairwise_iou(boxes[kept], boxes)) ** 2) / 0.05)
             merged = votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-12)
+            merged = self.refiner(outputs.images[image], merged) if self.refiner else merged
             proposals.append(
                 Proposals(
                     merged,
