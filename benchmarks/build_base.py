@@ -1,8 +1,8 @@
-"""Rebuild the shipped `base` model from the training splits of coco80 and voc07.
+"""The first stage of the shipped `base` model: its prototypes and locator, from coco80's and voc07's training splits.
 
     python -m benchmarks.build_base DATA_FOLDER
 
-It goes on from its last checkpoint if it is stopped.
+It goes on from its last checkpoint if it is stopped. `benchmarks.pretraining` is the second stage.
 """
 
 import argparse

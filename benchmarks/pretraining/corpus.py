@@ -2,36 +2,18 @@
 
 import csv
 import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from growdet.data.dataset import Dataset, Sample
+from growdet.data.dataset import Sample
 from growdet.data.reading import read_dataset
 from growdet.files import write_atomic
-from growdet.models.coco import COCO_CLASSES
 from growdet.structures import Boxes, Target
 
 SOURCES = Path(__file__).with_name("sources.csv")
 EVERYDAY = "coco80", "COCO train2017"
 COCO_SIDE, COCO_PHOTOS = 256, 30_000
-COCO_NAME_OF = {
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
-
-
-def everyday(data: Path) -> Dataset:
-    """The training splits of coco80 and voc07, which have the pixels for good prototypes."""
-    coco = read_dataset(data / "coco80", split="train").with_classes(COCO_CLASSES)
-    voc = read_dataset(data / "voc07", split="trainval")
-    voc = replace(voc, classes=[COCO_NAME_OF.get(name, name) for name in voc.classes])
-    return Dataset(COCO_CLASSES, coco.samples + voc.with_classes(COCO_CLASSES).samples)
 
 
 def _coco(images: Path, labels: Path) -> list[Sample]:

@@ -20,7 +20,6 @@ from growdet.data.live import live_source
 from growdet.data.sources import Pictures, find_media, is_encoded
 from growdet.errors import DataError, GrowdetError, ModelError
 from growdet.files import PathLike
-from growdet.structures import duplicates
 from growdet.inference import predictor, tracking
 from growdet.inference.counting import Counting, Line, Zone
 from growdet.inference.masks.outliner import outliner_for
@@ -31,7 +30,7 @@ from growdet.inference.results import Unreadable, alone
 from growdet.inference.tracking import Tracker as Tracker
 from growdet.models.card import MAX_DETECTIONS
 from growdet.progress import SILENT, Follower, Watcher
-from growdet.structures import Boxes, Result
+from growdet.structures import Boxes, Result, duplicates
 from growdet.structures.results import UNKNOWN
 
 PEAKS_A_LANDMARK = 4  # on each object; those that match a little must not crowd out the right ones

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from enum import IntFlag
 from typing import Literal
 
 import numpy as np
@@ -21,15 +20,6 @@ PANORAMA = 2.5  # times the aspect of the training images, beyond which an image
 
 Size = tuple[int, int]  # width, height
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2
-
-
-class Pose(IntFlag):
-    """How a view shows an image."""
-
-    UPRIGHT = 0
-    MIRRORED = 1
-    TURNED = 2
-    TURNED_AND_MIRRORED = 3
 
 
 def warp(image: Image.Image, size: Size, affine: Affine, window: Window, canvas: Image.Image) -> None:
@@ -63,10 +53,11 @@ class Piece:
         """Within its window."""
         return replace(self, affine=self.affine.then(Affine(-1, 1, self.window[0] + self.window[2])))
 
-    def moved(self, affine: Affine) -> Piece:
-        """With its window, which `affine` must take to whole pixels."""
-        x1, y1, x2, y2 = affine.map_boxes(np.array(self.window))[0].round().astype(int).tolist()
-        return Piece(self.sample, self.affine.then(affine), (x1, y1, x2, y2))
+    def place(self, boxes: Boxes) -> tuple[Boxes, np.ndarray]:
+        """The image's `boxes` in the view, and the share of each that is in sight."""
+        moved = boxes.moved(self.affine)
+        cut = moved.clipped(self.window)
+        return cut, box_area(cut.xyxy) / box_area(moved.xyxy).clip(1e-9)
 
 
 Loader = Callable[[Piece], Image.Image]
@@ -90,9 +81,6 @@ def loader(levels: Levels | None = None) -> Loader:
 class View:
     size: Size
     pieces: tuple[Piece, ...]
-    transposed: bool = (
-        False  # a square view may end by swapping x and y; with a mirror, that is a quarter turn
-    )
 
     @classmethod
     def of(cls, size: Size, *placed: tuple[Sample, Affine, Window | None]) -> View:
@@ -106,32 +94,11 @@ class View:
     def mirrored(self) -> View:
         return replace(self, pieces=tuple(piece.mirrored() for piece in self.pieces))
 
-    def turned(self, quarters: int) -> View:
-        """A square view, turned as a whole."""
-        view = self
-        for _ in range(quarters):
-            flip = Affine(1, -1, 0, self.size[1]) if view.transposed else Affine(-1, 1, self.size[0])
-            view = View(self.size, tuple(piece.moved(flip) for piece in view.pieces), not view.transposed)
-        return view
-
-    def place(self, piece: Piece, boxes: Boxes) -> tuple[Boxes, np.ndarray]:
-        """The `boxes` of a piece's image in the view, and the share of each that is in sight."""
-        moved = boxes.moved(piece.affine)
-        cut = moved.clipped(piece.window)
-        visible = box_area(cut.xyxy) / box_area(moved.xyxy).clip(1e-9)
-        return replace(cut, xyxy=cut.xyxy[:, [1, 0, 3, 2]]) if self.transposed else cut, visible
-
-    def pose(self, piece: Piece) -> Pose:
-        across, down = piece.affine.scale_x > 0, piece.affine.scale_y > 0
-        if (across == down) == self.transposed:
-            return Pose.MIRRORED if down and not self.transposed else Pose.TURNED_AND_MIRRORED
-        return Pose.UPRIGHT if across and down else Pose.TURNED
-
     def render(self, load: Loader) -> Pixels:
         canvas = Image.new("RGB", self.size, FILL)
         for piece in self.pieces:
             warp(load(piece), (piece.sample.width, piece.sample.height), piece.affine, piece.window, canvas)
-        return np.array(canvas.transpose(Image.Transpose.TRANSPOSE) if self.transposed else canvas)
+        return np.array(canvas)
 
     def target(self, lookup: Callable[[Sample], Target | None] = lambda sample: sample.target) -> Target:
         """The labels of the pieces' images, or whatever else `lookup` says of them, moved into the view."""
@@ -139,7 +106,7 @@ class View:
         known: frozenset[int] | None = None
         for piece in self.pieces:
             target = lookup(piece.sample) or Target(Boxes.of(), known=frozenset())
-            boxes, visible = self.place(piece, target.boxes)
+            boxes, visible = piece.place(target.boxes)
             sliver = (visible < LEAST_VISIBLE) | (boxes.sizes.min(1) < 2)
             kinds = np.where(sliver, np.int8(Kind.DIFFICULT), boxes.kinds)
             parts.append(replace(boxes, kinds=kinds)[visible > 0])

@@ -66,7 +66,7 @@ class FeatureCache:
 
     def __getitem__(self, view: View) -> Encoded:
         pieces = [(self.photo_key(piece.sample), piece.affine, piece.window) for piece in view.pieces]
-        key = repr((self.salt, view.size, view.transposed, pieces))
+        key = repr((self.salt, view.size, pieces))
         if key in self.memory:
             return self.memory[key]
         pixels, *features = cached_tensors(self.disk, key, lambda: self._encode(view), self.writes)
@@ -98,12 +98,12 @@ class FeatureCache:
         """
         objects = sample.boxes.objects
         placed = [
-            (view, *view.place(piece, objects))
+            (view, *piece.place(objects))
             for view in views
             for piece in view.pieces
             if piece.sample.path == sample.path and piece.affine.scale_x > 0
         ]
-        most = np.max([view.place(view.pieces[0], objects)[1] for view in self.rule.views(sample)], 0)
+        most = np.max([view.pieces[0].place(objects)[1] for view in self.rule.views(sample)], 0)
         wanted, parts = ~np.isin(objects.labels, list(skipped)), []
         for view, boxes, visible in placed:
             shown = wanted & ((visible > IN_SIGHT) | (visible >= most.clip(1e-9)))

@@ -28,7 +28,7 @@ INPUT_SIZES = range(32, 2049)  # as for training
 class Prepared:
     """An image as the network takes it: one input per tile."""
 
-    origin: dict[str, Any]  # the fields of its Prediction that say where it came from
+    source: dict[str, Any]  # the fields of its Prediction that say where it came from
     size: Size
     windows: list[Window]
     inputs: list[tuple[Pixels, Affine]]  # each with the map from the whole image into it
@@ -63,7 +63,7 @@ def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
     return TilesAndWhole(**vars(replace(rule, tile=side or rule.size)))
 
 
-def origin_of(image: Path | Encoded | Frame | Image.Image, levels: Levels | None) -> dict[str, Any]:
+def source_fields(image: Path | Encoded | Frame | Image.Image, levels: Levels | None) -> dict[str, Any]:
     if isinstance(image, Path | Encoded):
         return {"image": str(image), "picture": partial(read_image, image, levels=levels)}
     if isinstance(image, Image.Image):
@@ -95,7 +95,7 @@ def prepare(image: ImageLike, rule: InputRule) -> Prepared:
     inputs = [rule.prepare(picture, shown, window) for window in windows]
     stored = squaring.inverse().map_boxes(np.array(windows, float)).round().astype(int)
     return Prepared(
-        origin_of(image, rule.levels),
+        source_fields(image, rule.levels),
         size,
         [(x1, y1, x2, y2) for x1, y1, x2, y2 in stored.tolist()],
         [(pixels, squaring.then(affine)) for pixels, affine in inputs],
@@ -114,7 +114,7 @@ def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:
         classes=engine.card.classes,
         capped=capped,
         task=engine.card.task,
-        **image.origin,
+        **image.source,
     )
 
 

@@ -52,6 +52,6 @@ def predict_sample(
     rule, size = engine.card.input, (sample.width, sample.height)
     inputs: Any = [(view, view.pieces[0].affine) for view in tta.views(sample, rule)]
     prepared = predictor.Prepared(
-        predictor.origin_of(sample.path, rule.levels), size, rule.windows(*size), inputs
+        predictor.source_fields(sample.path, rule.levels), size, rule.windows(*size), inputs
     )
     return predictor.run(engine, prepared, conf, limit).boxes

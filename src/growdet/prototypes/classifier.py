@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +24,9 @@ USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a
 MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
 SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
 SHIFTED_SCALE, SHIFTED_BIAS = 14.0, -5.0  # from a cosine to a logit, for a class with a centre of its own
+# Such a class is scored twice. From the whitening's centre it compares with trained classes, but so does all else in
+# its photos. From its own centre it stands out from that, and under LEAST_OWN it soon gives up its claim to a box.
+LEAST_OWN, OWN_WEIGHT, OWN_TEMPERATURE = -2.0, 3.0, 2.0
 
 
 def _coarse(unit: Tensor, steps: int) -> Tensor:
@@ -99,6 +102,14 @@ class Prototype:
         return replace(
             grown, gate=least_similarity(exemplars, count, ENROLLED_GATE if self.enrolled else TRAINED_GATE)
         )
+
+
+class Matches(NamedTuple):
+    """Each is (K, C)."""
+
+    logits: Tensor  # raw scores
+    penalty: Tensor  # how much negatives have lowered them
+    belief: Tensor  # 1, or for a class with a centre of its own, the chance that the box is of it at all
 
 
 class Tables(nn.Module):
@@ -181,6 +192,7 @@ class PrototypeClassifier(Tables):
     shifts: Tensor  # (C, D), or empty if no class has a centre of its own
     shift_vectors: Tensor  # (C, D) their whitened directions
     shift_lengths: Tensor  # (C,) their whitened lengths
+    unshifted_vectors: Tensor  # (C, D), or empty: if no class has a centre of its own, and in version 1
     verifiers: Tensor  # (C, D + 2), or empty if no class has one
     probes: Tensor  # (P, 2 * D + 2)
     probe_of: Tensor  # (P,) class
@@ -220,6 +232,8 @@ class PrototypeClassifier(Tables):
             whitened = torch.stack([whitenings[each.whitening].linear(each.shift) for each in prototypes])
             self.shift_vectors = _coarse(F.normalize(whitened), 2**11).half()
             self.shift_lengths = torch.stack([each.norm() for each in whitened])
+            unshifted = torch.stack([whitenings[each.whitening](each.mean) for each in prototypes])
+            self.unshifted_vectors = _coarse(unshifted, 2**11).half()
         self.second_whitening.fit(whitenings[0], prototypes)
         self.head_starts = torch.full((len(prototypes),), HEAD_START)
         return self
@@ -253,23 +267,27 @@ class PrototypeClassifier(Tables):
 
     def logits(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) raw scores. Each column depends on its own class alone."""
-        return self._logits(self._whitened(embeddings))[0]
+        return self._matches(self._whitened(embeddings)).logits
 
     def penalties(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) how much negatives have lowered the raw scores."""
-        return self._logits(self._whitened(embeddings))[1]
+        return self._matches(self._whitened(embeddings)).penalty
 
     def _whitened(self, embeddings: Tensor) -> list[Tensor]:
         return [whitening.linear(embeddings - whitening.centre) for whitening in self.whitenings()]
 
-    def _logits(self, whitened: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Raw scores from each whitening's vectors, and how much negatives have lowered them."""
+    def _matches(self, whitened: list[Tensor]) -> Matches:
         logits = penalty = torch.zeros_like(whitened[0][:, :1] * self.counts)
-        labels = torch.arange(len(self.counts), device=logits.device)
+        labels, belief = torch.arange(len(self.counts), device=logits.device), torch.ones_like(logits)
         for index, queries in enumerate(whitened):
             its_own = self.whitening_of == index
             own = self._match(queries, index, self.vectors, labels, self.counts.clamp(min=1))
             logits = torch.where(its_own, own, logits)
+            if len(self.unshifted_vectors):
+                shifted = its_own & (self.shift_lengths > 0)
+                claim = self._plain_match(queries, index, self.unshifted_vectors, self.counts.clamp(min=1))[0]
+                logits = torch.where(shifted, claim - OWN_WEIGHT * F.softplus(LEAST_OWN - own), logits)
+                belief = torch.where(shifted, (own / OWN_TEMPERATURE).sigmoid(), belief)
             # A negative counts where it is nearer than the prototype, so it costs the true objects little.
             if len(self.negative_of):
                 alike = self._match(
@@ -282,15 +300,21 @@ class PrototypeClassifier(Tables):
                 owners = self.negative_of.expand_as(alike)
                 nearest = torch.full_like(own, -1e4).scatter_reduce(1, owners, alike, "amax")
                 penalty = penalty + F.softplus(nearest - own) * its_own
-        return (logits - penalty).masked_fill(self.counts == 0, -1e4), penalty
+        return Matches((logits - penalty).masked_fill(self.counts == 0, -1e4), penalty, belief)
+
+    def _plain_match(
+        self, queries: Tensor, whitening: int, vectors: Tensor, counts: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """(K, M) logits from the whitening's own centre, their cosines, and the queries as unit vectors."""
+        units, (scale, bias) = _coarse(F.normalize(queries), 2**12), self.calibration[whitening]
+        cosines = units @ vectors.float().T
+        return cosines / reliability(counts) * scale + bias, cosines, units
 
     def _match(
         self, queries: Tensor, whitening: int, vectors: Tensor, labels: Tensor, counts: Tensor
     ) -> Tensor:
         """(K, M) logits against unit `vectors`, each a mean of `counts` examples and of the class in `labels`."""
-        units, (scale, bias) = _coarse(F.normalize(queries), 2**12), self.calibration[whitening]
-        cosines = units @ vectors.float().T
-        logits = cosines / reliability(counts) * scale + bias
+        logits, cosines, units = self._plain_match(queries, whitening, vectors, counts)
         if not len(self.shifts):
             return logits
         # The cosine between a query less its class's shift and the vector, from dot products alone.
@@ -303,11 +327,11 @@ class PrototypeClassifier(Tables):
 
     def posteriors(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """(K, D) -> (K, C) raw scores, and their softmax over all classes and the background."""
-        logits, penalty, posteriors = self._posteriors(self._whitened(embeddings))
-        return logits, posteriors * (-penalty).exp()
+        (logits, penalty, belief), posteriors = self._posteriors(self._whitened(embeddings))
+        return logits, posteriors * belief * (-penalty).exp()
 
-    def _posteriors(self, whitened: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        logits, penalty = self._logits(whitened)
+    def _posteriors(self, whitened: list[Tensor]) -> tuple[Matches, Tensor]:
+        logits, penalty, belief = self._matches(whitened)
         posteriors = F.pad(
             logits + (self.head_starts if len(self.head_starts) else HEAD_START) * self.enrolled, (0, 1)
         ).softmax(1)[:, :-1]
@@ -321,7 +345,7 @@ class PrototypeClassifier(Tables):
             )
             total = (posteriors * members).sum(1, keepdim=True)
             posteriors = torch.where(members, among * total, posteriors)
-        return logits, penalty, posteriors
+        return Matches(logits, penalty, belief), posteriors
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) probabilities.
@@ -331,13 +355,13 @@ class PrototypeClassifier(Tables):
         count only among trained classes, or a common one would absorb its enrolled kinds.
         """
         whitened = self._whitened(embeddings)
-        logits, penalty, everyone = self._posteriors(whitened)
+        (logits, penalty, belief), everyone = self._posteriors(whitened)
         # A negative does not hand a box from one trained class to another: it may show no object at all.
         trained = F.pad((logits + penalty + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[
             :, :-1
         ]
         wins = self.enrolled[everyone.argmax(1, keepdim=True)] == self.enrolled
-        scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX)
+        scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX) * belief
         if len(self.negative_of):
             scores = scores * (-penalty).exp()
         if len(self.verifiers):

@@ -37,7 +37,7 @@ class Trial:
             if (
                 piece.sample.target and piece.sample.target.known is None
             ):  # or an unlabelled class may be there
-                labels, boxes = view.place(piece, piece.sample.boxes)[0], proposals.boxes.numpy()
+                labels, boxes = piece.place(piece.sample.boxes)[0], proposals.boxes.numpy()
                 in_crowd = box_cover(boxes, labels.xyxy[labels.kinds != 0]).max(1, initial=0) > 0.5
                 apart = torch.from_numpy(
                     (box_iou(boxes, labels.xyxy).max(1, initial=0) < APART_IOU) & ~in_crowd

@@ -20,8 +20,8 @@ from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.file import load_detector
 from growdet.models.locating import locate
-from growdet.structures.duplicates import one_each
 from growdet.structures import Boxes, Target
+from growdet.structures.duplicates import one_each
 from growdet.workspace.labels import Labels
 from growdet.workspace.learner import Learner, Taught
 from growdet.workspace.marks import Finding, teaching
