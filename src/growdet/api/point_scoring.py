@@ -11,9 +11,9 @@ from growdet.errors import DataError
 from growdet.evaluation.metrics import Metrics
 from growdet.evaluation.points import right_points
 from growdet.files import PathLike
-from growdet.inference.duplicates import one_each
 from growdet.progress import Progress, Watcher
 from growdet.structures import Boxes
+from growdet.structures.duplicates import one_each
 
 
 class PointScorer:

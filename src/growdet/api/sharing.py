@@ -10,7 +10,7 @@ import torch.distributed as dist
 from growdet.errors import DataError
 from growdet.inference.overlap import overlapped
 from growdet.inference.prediction import Prediction
-from growdet.inference.predictor import origin_of
+from growdet.inference.predictor import source_fields
 from growdet.models.card import Card
 from growdet.training.process_group import ProcessGroup as ProcessGroup
 
@@ -38,14 +38,14 @@ def shared(
 
     # Most turns are another's, so it looks further ahead than it would alone.
     for owner, image, outcome in overlapped(own, enumerate(images), threads, group.size):
-        origin = origin_of(image, card.input.levels)
-        place = origin["image"], origin.get("frame")
+        source = source_fields(image, card.input.levels)
+        place = source["image"], source.get("frame")
         message: list[Any] = [place, _sent(outcome) if isinstance(outcome, Prediction) else outcome]
         dist.broadcast_object_list(message, owner, device=torch.device("cpu"))
         if message[0] != place:
-            raise DataError(f"{origin['image']} is not the same on every machine: copy it to each")
+            raise DataError(f"{source['image']} is not the same on every machine: copy it to each")
         yield (
-            Prediction(picture=origin["picture"], classes=card.classes, **message[1])
+            Prediction(picture=source["picture"], classes=card.classes, **message[1])
             if isinstance(message[1], dict)
             else message[1]
         )
