@@ -41,9 +41,6 @@ class FixedPla(TeacherStudent):
 class HardThreshold(FixedPla):
     low = high = 0.3
 
-    def sort_out(self, found: Sequence[Boxes]) -> list[Boxes]:
-        return [replace(boxes, scores=np.ones_like(boxes.scores)) for boxes in super().sort_out(found)]
-
 
 class UncertainIgnored(FixedPla):
     def sort_out(self, found: Sequence[Boxes]) -> list[Boxes]:

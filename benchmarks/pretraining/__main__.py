@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--run", type=Path, default=Path("runs/base"))
     parser.add_argument("--views", type=int, default=4_600, help="each takes 1.3 MB of disk")
     parser.add_argument("--steps", type=int, default=3_300)
-    parser.add_argument("--refining-steps", type=int, default=8_000)
+    parser.add_argument("--refining-steps", type=int, default=7_000)
     arguments = parser.parse_args()
 
     views = Views(read_corpus(arguments.data, arguments.clones, arguments.run / "corpus.pickle"))

@@ -151,9 +151,13 @@ def test_the_page_enroll_eval_and_predict_agree(more_parts, tmp_path):
     torch.testing.assert_close(on_page.detector.state_dict(), enrolled.detector.state_dict(), atol=0, rtol=0)
 
     engine = ViewEngine(enrolled.detector, base.device, FeatureCache(enrolled.detector, base.device).inputs)
-    predicted = enrolled.predict(other, conf=0.05, engine="torch").boxes
-    assert len(predicted) > 1
-    for boxes in suggested, predict_sample(engine, dataset.samples[3], 0.05):
+    every = enrolled.predict(other, conf=0.05, engine="torch").boxes
+    default = enrolled.predict(other, engine="torch").boxes
+    assert len(every) > len(default) > 1
+    for boxes, predicted in (
+        (suggested[suggested.scores > enrolled.card.threshold], default),
+        (predict_sample(engine, dataset.samples[3], 0.05), every),
+    ):
         np.testing.assert_array_equal(boxes.labels, predicted.labels)
         np.testing.assert_allclose(boxes.xyxy, predicted.xyxy, atol=0.1)
         np.testing.assert_allclose(boxes.scores, predicted.scores, atol=0.005)
@@ -172,6 +176,12 @@ def test_base_finds_a_new_class_with_no_training(tmp_path):
     found = grown.predict(read_dataset(data, purpose="eval").samples[0].path)
     assert len(grown.classes) == 81
     assert np.mean([each.name == "gear" for each in found]) > 0.5
+
+
+def test_the_everyday_classes_of_base_cost_a_new_class_little(more_parts):
+    grown = growdet.enroll("base", more_parts)
+    beside, alone = (each.eval(more_parts) for each in (grown, grown.forget(*grown.classes[:80])))
+    assert beside.recall > max(0.5, alone.recall - 0.1) and beside.ap > alone.ap - 0.05
 
 
 def test_bad_input_is_refused_and_writes_nothing(cli, trained, more_parts, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import growdet
+from growdet.data.reading import read_dataset
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +72,15 @@ def test_bad_flags_are_refused_before_anything_is_written(trained, parts, tmp_pa
         code, _, error = cli("eval", trained, parts, *flags)
         assert code == 1 and cause in error and error.count("\n") == 1, flags
     assert len(list(tmp_path.iterdir())) == 2 and (tmp_path / "old.html").read_text() == "mine"
+
+
+def test_eval_counts_the_boxes_that_predict_gives(trained, more_parts):
+    """Untaught parts get several names, of which `predict` keeps one."""
+    model = growdet.load(trained).enroll(more_parts, classes=["gear", "spanner"], shots=1)
+    paths = [sample.path for sample in read_dataset(more_parts, purpose="eval").samples]
+    counts = model.eval(more_parts, conf=0.06).counts
+    given, guesses = (
+        sum(int((each.boxes.scores >= 0.06).sum()) for each in model.predict(paths, conf=conf))
+        for conf in (0.06, 0.01)
+    )
+    assert counts.hits + counts.false_alarms == given < guesses

@@ -44,12 +44,12 @@ MOST_VIEWS_PER_IMAGE = 60
 VARIED_UNTIL = (
     0.68  # of the passes. The plain views may take all, but after this, steps teach more than views.
 )
-RATE = 4e-3
+BATCH, RATE = 4, 4e-3  # augmented views; a short run gains more from many steps than from exact ones
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
 MOST_COMPARED = 100  # labelled images that a pool is compared with
 
 # With no deadline the work is planned for this machine, so that it is the same everywhere: 2 AVX2 cores.
-NOMINAL_PASS_SECONDS, NOMINAL_STEP_SECONDS = 0.18, 0.3
+NOMINAL_PASS_SECONDS, NOMINAL_STEP_SECONDS = 0.18, 0.18
 
 
 class CachedBatches:
@@ -124,7 +124,7 @@ class CachedRecipe(Recipe):
         return asked or max(fitting, default=sizes[0]), None
 
     def batch_size(self, size: Size) -> int:
-        return self.settings.batch or max(2, round(8 * (CROP * self.patch) ** 2 / (size[0] * size[1])))
+        return self.settings.batch or max(1, round(BATCH * (CROP * self.patch) ** 2 / (size[0] * size[1])))
 
     def steps(self) -> float:
         if self.settings.epochs:

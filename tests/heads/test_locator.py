@@ -1,0 +1,45 @@
+"""The locator's widening bins, and its refiner."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import growdet
+from growdet.models.heads.points import BINS, PointOutputs, point_loss
+from growdet.models.heads.refiner import Refiner
+from growdet.structures import Boxes, Target, box_iou
+
+
+@pytest.mark.parametrize("box", [[20, 29, 420, 34], [100, 20, 109, 31]], ids=["thin", "tiny"])
+def test_the_finest_level_can_learn_any_box(box):
+    sides, targets = torch.zeros(1, 4 * BINS, 8, 64, requires_grad=True), [Target(Boxes.of([box]))]
+    optimiser = torch.optim.Adam([sides], 0.3)
+    for _ in range(60):
+        outputs = replace(PointOutputs.of([sides], [torch.zeros(1, 1, 8, 64)], [7]), widening=True)
+        optimiser.zero_grad()
+        sum(point_loss(outputs, targets, outputs.assign(targets), None).values()).backward()
+        optimiser.step()
+    assert box_iou(outputs.boxes[0].numpy(), targets[0].boxes.xyxy).max() > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_refiner_of_base_moves_loose_boxes_onto_their_objects(seed):
+    rng, image = np.random.default_rng(seed), torch.full((3, 80, 480), 0.7)
+    corners = np.column_stack([np.arange(6) * 80 + 25, np.full(6, 25)])
+    truths = np.hstack([corners, corners + rng.integers(16, 32, (6, 2))])
+    for x1, y1, x2, y2 in truths:
+        image[:, y1:y2, x1:x2] = torch.tensor(rng.uniform(0, 0.4, (3, 1, 1)))
+    loose = (truths + rng.uniform(-3, 3, truths.shape)).astype(np.float32)
+    with torch.no_grad():
+        refined = growdet.load("base").detector.locator.refiner(image, torch.from_numpy(loose)).numpy()
+    before, after = (box_iou(boxes, truths).diagonal().mean() for boxes in (loose, refined))
+    assert after > before + 0.03
+
+
+def test_an_untrained_refiner_moves_nothing_and_takes_no_boxes():
+    refiner, image, boxes = Refiner().eval(), torch.rand(3, 40, 60), torch.tensor([[5.0, 6, 30, 20]])
+    assert torch.equal(refiner(image, boxes), boxes)
+    assert refiner(image, boxes[:0]).shape == (0, 4)
+    assert refiner.loss(image[None], [Target(Boxes.of())]) == 0
