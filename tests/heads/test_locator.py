@@ -1,4 +1,4 @@
-"""The locator's widening bins, and its refiner."""
+"""The locator's widening bins, its refiner, and classes that share a box."""
 
 from dataclasses import replace
 
@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import growdet
+from growdet.data.dataset import Dataset
+from growdet.data.reading import read_dataset
+from growdet.data.writing import write_dataset
 from growdet.models.heads.points import BINS, PointOutputs, point_loss
 from growdet.models.heads.refiner import Refiner
 from growdet.structures import Boxes, Target, box_iou
@@ -43,3 +46,18 @@ def test_an_untrained_refiner_moves_nothing_and_takes_no_boxes():
     assert torch.equal(refiner(image, boxes), boxes)
     assert refiner(image, boxes[:0]).shape == (0, 4)
     assert refiner.loss(image[None], [Target(Boxes.of())]) == 0
+
+
+def test_classes_that_share_a_box_in_the_labels_are_both_predicted(parts, tmp_path):
+    dataset = read_dataset(parts)
+
+    def in_a_case(boxes):
+        return Target(Boxes.join([boxes, Boxes.of(boxes.xyxy[boxes.labels == 0] + [-1, -1, 1, 1], 2)]))
+
+    samples = [replace(sample, target=in_a_case(sample.boxes)) for sample in dataset.samples]
+    write_dataset({"train": Dataset([*dataset.classes, "case"], samples)}, "coco", tmp_path / "data")
+    model = growdet.train(tmp_path / "data", out=tmp_path / "run", imgsz=196, epochs=4)
+    assert model.card.nested == [("case", "nut"), ("nut", "case")]
+    names = [each.name for result in model.predict([s.path for s in samples], conf=0.1) for each in result]
+    assert min(names.count("nut"), names.count("case")) > 0.7 * dataset.box_counts()["nut"]
+    assert model.forget("case").card.nested == []

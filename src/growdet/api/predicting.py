@@ -156,7 +156,9 @@ def predict(
     def find(image: predictor.ImageLike) -> Prediction | DataError:
         try:
             found = predictor.run(runner, predictor.prepare(image, rule), least, asked)
-            boxes = duplicates.one_each(found.boxes, iou) if merges else found.boxes
+            boxes = (
+                duplicates.one_each(found.boxes, iou, loaded.card.nested_labels) if merges else found.boxes
+            )
             boxes = boxes[np.isin(boxes.labels, labels)] if labels else boxes
             capped, boxes = found.capped or len(boxes) > max_detections, boxes[:max_detections]
             if outliner:  # weaker boxes serve the tracker alone

@@ -37,7 +37,7 @@ class _Scored(Unseen):
     unnamed: Sequence[int] = ()
 
     def metrics(self, classes: Sequence[str], threshold: float, task: Task) -> metrics.Metrics:
-        return metrics.evaluate(self.truths, self.found, classes, threshold, task, self.unnamed, merges=True)
+        return metrics.evaluate(self.truths, self.found, classes, threshold, task, self.unnamed, self.nested)
 
 
 def numbered_as(dataset: Dataset, classes: Sequence[str], watcher: Watcher) -> Dataset:
@@ -110,7 +110,9 @@ def evaluate(
     unnamed = [label for label, name in enumerate(dataset.classes) if name not in read.classes]
     mask_scorer = MaskScorer(loaded, dataset, watcher) if masks else None
     point_scorer = PointScorer(finder, data, options, watcher) if finder else None
-    scored = _Scored(*_detect(loaded, card, dataset, watcher), "validation", unnamed=unnamed)
+    scored = _Scored(
+        *_detect(loaded, card, dataset, watcher), "validation", nested=card.nested_labels, unnamed=unnamed
+    )
     if not scored.found:
         raise DataError(f"no image of {data} can be read")
     result = scored.metrics(dataset.classes, card.threshold, task)

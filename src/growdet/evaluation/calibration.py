@@ -8,7 +8,6 @@ import numpy as np
 from growdet.evaluation.matching import comparable, match_image
 from growdet.models.estimate import Calibration
 from growdet.structures import Boxes, Floats, Task
-from growdet.structures.duplicates import distinct
 
 LEAST_SCORE = 0.02  # fainter detections are nearly all wrong, and so many that they would set the slope
 # What holds with no evidence, and how far a data set or one class may be expected to lie from it.
@@ -36,7 +35,6 @@ def fit_calibration(
     of_folds: bool = False,
 ) -> Calibration:
     """A logistic regression of "right" on a score's logit, with Gaussian priors and a bias for each class."""
-    found = [distinct(boxes, LEAST_SCORE, task) for boxes in found]
     pairs = zip(truths, comparable(truths, found, task), strict=True)
     matches = [match_image(truth, boxes, LEAST_SCORE) for truth, boxes in pairs]
     hits = Boxes.join([match.hits for match in matches])

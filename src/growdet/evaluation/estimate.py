@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from growdet.data.dataset import Sample
-from growdet.evaluation.calibration import calibrated, fit_calibration
+from growdet.evaluation.calibration import LEAST_SCORE, calibrated, fit_calibration
 from growdet.evaluation.metrics import Metrics, best_f1, evaluate
 from growdet.models.card import Card
 from growdet.models.estimate import Estimate, Range, Source
 from growdet.structures import Boxes, Floats, Task
-from growdet.structures.duplicates import SCORING, distinct
+from growdet.structures.duplicates import SCORING, Nested, distinct
 
 LEAST_PHOTOS = 3  # with objects; fewer say nothing
 RESAMPLED_PHOTOS = 240  # the jackknife scores about so many in all, however many there are
@@ -44,6 +44,7 @@ class Unseen:
     untested: frozenset[int] = frozenset()  # classes that the model had no example of
     posteriors: Sequence[Floats] = ()  # for each photo, (objects, C): how the model names its labelled boxes
     of_folds: bool = False  # the models were trained more briefly than the final one
+    nested: Nested = frozenset()  # as the model's card has them
 
     @property
     def truths(self) -> list[Boxes]:
@@ -54,11 +55,11 @@ class Unseen:
         return enough_to_test(self.truths)
 
     def metrics(self, classes: Sequence[str], threshold: float, task: Task) -> Metrics:
-        return evaluate(self.truths, self.found, classes, threshold, task, merges=True)
+        return evaluate(self.truths, self.found, classes, threshold, task, nested=self.nested)
 
     def merged(self, task: Task) -> list[Boxes]:
         """What `predict` gives at its lowest threshold."""
-        return [distinct(boxes, SCORING, task) for boxes in self.found]
+        return [distinct(boxes, SCORING, task, self.nested) for boxes in self.found]
 
     @property
     def shortfall(self) -> float:
@@ -79,8 +80,10 @@ def assess(card: Card, unseen: Unseen, classes: Sequence[str]) -> tuple[Card, Un
 
     Also gives them as the model will now score them. `classes` are the card's, and any more that the labels have.
     """
+    unseen = replace(unseen, nested=card.nested_labels)
     if card.task != "classification":
-        calibration = fit_calibration(unseen.truths, unseen.found, classes, card.task, unseen.of_folds)
+        kept = [distinct(boxes, LEAST_SCORE, card.task, unseen.nested) for boxes in unseen.found]
+        calibration = fit_calibration(unseen.truths, kept, classes, card.task, unseen.of_folds)
         unseen = replace(unseen, found=[calibrated(boxes, calibration, classes) for boxes in unseen.found])
         # With calibrated scores, F1 is best at half of its best value. That is far steadier than its peak's place.
         threshold = unseen.for_final_model(best_f1(unseen.truths, unseen.merged(card.task), card.task)) / 2

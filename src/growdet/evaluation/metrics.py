@@ -21,7 +21,7 @@ from growdet.evaluation.matching import (
 )
 from growdet.models.card import MAX_DETECTIONS
 from growdet.structures import Boxes, Floats, Kind, Task, box_area, box_iou
-from growdet.structures.duplicates import SCORING, distinct
+from growdet.structures.duplicates import SCORING, Nested, distinct
 
 if TYPE_CHECKING:
     from growdet.evaluation.advice import Advice
@@ -141,11 +141,11 @@ def evaluate(
     threshold: float,
     task: Task = "boxes",
     unnamed: Collection[int] = (),
-    merges: bool = False,
+    nested: Nested | None = None,
 ) -> Metrics:
     """Score one `Boxes` per image. AP ranks every detection; the counts take those from `threshold` up.
 
-    With `merges`, the counts leave out the duplicates that `predict` drops.
+    Given a model's `nested` classes, the counts leave out the duplicates that `predict` drops.
     The labels do not cover the `unnamed` classes, so a detection of one is wrong if it lies on a labelled object,
     and otherwise neither right nor wrong.
     """
@@ -160,8 +160,8 @@ def evaluate(
         own["accuracy"] = float(np.mean(right)) if right else 0.0
     if task == "landmarks":
         own["pck"] = share_of_correct_points(truths, found)
-    if merges and threshold > SCORING:
-        found = [distinct(boxes, threshold, task) for boxes in found]
+    if nested is not None and threshold > SCORING:
+        found = [distinct(boxes, threshold, task, nested) for boxes in found]
     matches = _match(truths, comparable(truths, found, task), threshold)
     hits, misses, false_alarms = (
         np.bincount(boxes.labels, minlength=len(classes)).tolist() for boxes in _joined(matches)

@@ -11,6 +11,7 @@ from growdet.data.views import InputRule
 from growdet.errors import ModelError
 from growdet.models.estimate import Calibration, Estimate
 from growdet.structures import Task
+from growdet.structures.duplicates import Nested
 
 FORMAT_VERSION = 2
 KEY = "growdet"  # of the JSON in a file's metadata
@@ -33,6 +34,7 @@ class Card(BaseModel):
     memory: str | None = None  # SHA-256 of the index of its run's memory
     estimate: Estimate | None = None
     calibration: Calibration | None = None
+    nested: list[tuple[str, str]] = []  # pairs of classes that may share a box, in both orders
     trained_on: str = ""  # checksums of labelled photos, so that a later run does not test on them
 
     @property
@@ -53,6 +55,18 @@ class Card(BaseModel):
     def also_trained_on(self, checksums: Iterable[str]) -> Card:
         return self.but(trained_on=" ".join(sorted(self.training_checksums.union(checksums))))
 
+    @property
+    def nested_labels(self) -> Nested:
+        return frozenset(
+            (self.classes.index(one), self.classes.index(other))
+            for one, other in self.nested
+            if {one, other} <= set(self.classes)
+        )
+
+    def also_nested(self, pairs: Nested) -> Card:
+        names = {(self.classes[one], self.classes[other]) for one, other in pairs | self.nested_labels}
+        return self.but(nested=sorted(names))
+
     def before_training(self) -> Card:
         """Without what more training makes untrue. The threshold then applies to the network's own scores."""
         threshold = self.calibration.raw(self.threshold) if self.calibration else self.threshold
@@ -71,7 +85,12 @@ class Card(BaseModel):
             calibration = calibration.model_copy(update={"class_biases": own})
         if estimate and any(names.get(name) != name for name in estimate.per_class):
             estimate = estimate.renamed(names)
-        return self.but(classes=list(classes), calibration=calibration, estimate=estimate)
+        nested = (
+            [(one, other) for one in names for other in names if (names[one], names[other]) in self.nested]
+            if self.nested
+            else []
+        )
+        return self.but(classes=list(classes), calibration=calibration, estimate=estimate, nested=nested)
 
     def but(self, **changes: Any) -> Card:
         return self.model_copy(update=changes)

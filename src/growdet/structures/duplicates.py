@@ -1,5 +1,8 @@
 """One box for each object. A network compares only boxes of one class, so it may give an object two names."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 import numpy as np
 
 from growdet.structures.boxes import Boxes, Task
@@ -8,21 +11,40 @@ from growdet.structures.geometry import box_iou
 SAME_OBJECT = 0.5  # IoU above which two boxes of one class are taken for one object
 SAME_BOX = 0.7  # the same, for two classes
 SCORING = 0.05  # a threshold this low asks for every guess, as AP does
+NESTED_SHARE = 0.25  # of the rarer class's boxes; fewer are taken for slips in the labels
+
+type Nested = frozenset[tuple[int, int]]  # pairs of labels that may share a box, in both orders
 
 
-def one_each(boxes: Boxes, iou: float | None = None) -> Boxes:
+def one_each(boxes: Boxes, iou: float | None = None, nested: Nested = frozenset()) -> Boxes:
     """`boxes` come best first, and the best of each object stays. `iou` takes the place of both limits."""
     keep = np.ones(len(boxes), bool)
     for index in range(len(boxes) - 1):
         if keep[index]:
-            later = slice(index + 1, None)
-            alike = boxes.labels[later] == boxes.labels[index]
-            limit = np.where(alike, SAME_OBJECT, SAME_BOX) if iou is None else iou
-            keep[later] &= box_iou(boxes.xyxy[[index]], boxes.xyxy[later])[0] <= limit
+            label, later = boxes.labels[index], boxes[index + 1 :]
+            limit = np.where(later.labels == label, SAME_OBJECT, SAME_BOX) if iou is None else iou
+            partners = [other for one, other in nested if one == label and iou is None]
+            keep[index + 1 :] &= (box_iou(boxes.xyxy[[index]], later.xyxy)[0] <= limit) | np.isin(
+                later.labels, partners
+            )
     return boxes[keep]
 
 
-def distinct(found: Boxes, least: float, task: Task) -> Boxes:
+def distinct(found: Boxes, least: float, task: Task, nested: Nested) -> Boxes:
     """Of every guess, those that score at least `least` and that `predict` does not drop as duplicates."""
     found = found[found.scores >= least]
-    return one_each(found) if task == "boxes" else found
+    return one_each(found, nested=nested) if task == "boxes" else found
+
+
+def nested_classes(labelled: Iterable[Boxes]) -> Nested:
+    """The classes whose labels usually lie on nearly the same box, as those of a part and its tight case do."""
+    shared, counts = Counter[tuple[int, int]](), Counter[int]()
+    for boxes in labelled:
+        counts.update(boxes.labels.tolist())
+        alike = (box_iou(boxes.xyxy, boxes.xyxy) > SAME_BOX) & (boxes.labels[:, None] != boxes.labels)
+        shared.update(zip(*(boxes.labels[rows].tolist() for rows in alike.nonzero()), strict=True))
+    return frozenset(
+        pair
+        for pair, times in shared.items()
+        if times >= max(2, NESTED_SHARE * min(map(counts.__getitem__, pair)))
+    )

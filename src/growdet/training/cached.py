@@ -82,7 +82,7 @@ class CachedRecipe(Recipe):
     pool_batches = 2  # the labelled views have been seen many times by then
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
-        self.nominal_seconds = float(np.clip(120 * (len(dataset.labelled) / 10) ** 0.4, 90, 1800))
+        self.nominal_seconds = float(np.clip(80 * (len(dataset.labelled) / 10) ** 0.5, 60, 1800))
         self.patch = model.patch
         super().__init__(model, dataset, settings, run)
         self.cache = FeatureCache(model, run.device)

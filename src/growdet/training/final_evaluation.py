@@ -9,6 +9,7 @@ from growdet.evaluation.estimate import Unseen, assess
 from growdet.evaluation.metrics import Metrics
 from growdet.evaluation.report import Section
 from growdet.models.detector import Detector
+from growdet.structures.duplicates import nested_classes
 from growdet.training.plan import SCORING
 from growdet.training.recipe import Recipe
 from growdet.training.run_report import with_advice, write_run_report
@@ -36,6 +37,9 @@ def evaluate_and_report(
     }
     card = model.card.after(recipe.settings.verb, images=len(training.labelled), boxes=training.box_counts())
     model.card = card.also_trained_on(noted)
+    model.card = model.card.also_nested(
+        nested_classes(each.boxes.objects for each in training.labelled[:MOST_NOTED])
+    )
     if validation and not unseen:
         unseen, verification = tested(model, recipe, validation, "validation", SCORING)
         if verification:

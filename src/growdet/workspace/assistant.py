@@ -224,7 +224,9 @@ class Assistant:
                     for name, boxes in zip(
                         own, proposals.detect(detector, [ready[n] for n in own]), strict=True
                     ):
-                        self._found[name] = one_each(boxes).relabelled(labels)
+                        self._found[name] = one_each(boxes, nested=detector.card.nested_labels).relabelled(
+                            labels
+                        )
                 result |= {name: self._found.get(name, Boxes.of()) for name in ready}
         return result
 
