@@ -13,7 +13,7 @@ from growdet.evaluation.points import right_points
 from growdet.files import PathLike
 from growdet.progress import Progress, Watcher
 from growdet.structures import Boxes
-from growdet.structures.duplicates import one_each
+from growdet.structures.duplicates import Nested, distinct
 
 
 class PointScorer:
@@ -31,11 +31,13 @@ class PointScorer:
         self.truths = {sample.path: sample.boxes for sample in dataset.with_classes(known).samples}
         self.finder, self.watcher = finder, watcher
 
-    def added_to(self, metrics: Metrics, samples: Sequence[Sample], found: Sequence[Boxes]) -> Metrics:
+    def added_to(
+        self, metrics: Metrics, samples: Sequence[Sample], found: Sequence[Boxes], nested: Nested
+    ) -> Metrics:
         right: list[bool] = []
         for position, (sample, boxes) in enumerate(zip(samples, found, strict=True)):
             self.watcher.advance(Progress("finding landmarks", position / len(samples)))
-            reported = one_each(boxes[boxes.scores >= metrics.threshold])
+            reported = distinct(boxes, metrics.threshold, "boxes", nested)
             points = self.finder(sample.path, len(reported)).boxes
             right += right_points(sample, self.truths[sample.path], reported, points)
         return replace(metrics, own=metrics.own | {"pck": sum(right) / max(1, len(right))})

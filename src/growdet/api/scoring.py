@@ -119,7 +119,7 @@ def evaluate(
     if mask_scorer:
         result = mask_scorer.added_to(result, scored.samples, scored.found)
     if point_scorer:
-        result = point_scorer.added_to(result, scored.samples, scored.found)
+        result = point_scorer.added_to(result, scored.samples, scored.found, scored.nested)
     if taught := _count_taught(card, scored.samples, dataset.classes):
         watcher.warn(
             f"the model was trained on {taught} of these {result.images} photos, so it will do worse on new ones"

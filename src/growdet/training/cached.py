@@ -135,7 +135,9 @@ class CachedRecipe(Recipe):
         return math.inf
 
     def schedule(self, budget: Budget) -> Schedule:
-        return Schedule(RATE, self.steps() * budget.work, budget.until)
+        """A few views give noisy statistics, so a locator that has been trained keeps its own."""
+        trained = bool(self.model.card.lineage)
+        return Schedule(RATE, self.steps() * budget.work, budget.until, keeps_statistics=trained)
 
     def useful_seconds(self) -> float:
         useful_passes = USEFUL_VIEWS_PER_IMAGE * len(self.dataset.labelled) / plan.ENCODING.share

@@ -31,6 +31,7 @@ class Schedule:
     until: float = float("inf")  # by time.monotonic
     decay: float = 0.05
     final: float = 0.02  # share of the peak at the end
+    keeps_statistics: bool = False  # batch norm stays as it is
 
     def rate_at(self, progress: float, step: int) -> float:
         warm = min(1.0, max(progress / 0.05, (step + 1) / 100))
@@ -100,6 +101,8 @@ class Loop:
         if checkpoint := self.run.group.agree(lambda: self.path.exists() and read_tensors(self.path)):
             self._restore(*checkpoint)
         self.method.begin()
+        for norm in batch_norms(self.method.model) if self.schedule.keeps_statistics else ():
+            norm.eval()
         began = saved = time.monotonic()
         resumed_at = self.progress
         try:
