@@ -48,7 +48,7 @@ def test_a_second_encoder_trains_and_enrols_with_one_row_in_the_catalog(
     assert model.enroll(more_parts, classes=["gear"]).detector.classifier.means.shape == (3, 160)
     assert len(model.predict(parts.parent / "val/images/val_0000.jpg", conf=0.001))
     rows = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
-    losses = [sum(value for name, value in row.items() if name.startswith("loss/")) for row in rows]
+    losses = [row["loss/class"] + row["loss/box"] + row["loss/dfl"] for row in rows]
     assert sum(losses[-5:]) < 0.7 * sum(losses[:5])  # its weights are random, so it names boxes poorly
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tarfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,20 @@ def test_an_export_predicts_as_it_did(name, tmp_path):
     assert_finds(tmp_path / name, "export-expected.json", conf=0.01, max_detections=5)
     facts = growdet.info(tmp_path / name)
     assert facts["classes"] == ["nut", "écrou"] and facts["parameters"] > 10**6
+
+
+def test_a_run_that_began_from_its_base_resumes(parts, tmp_path):
+    """The stored model stands in for that base, whose locator it has."""
+
+    class Stopper(growdet.Watcher):
+        def advance(self, progress):
+            if progress.stage == "training" and progress.done:
+                stop.set()
+
+    stop, options = threading.Event(), {"out": tmp_path, "imgsz": 112, "epochs": 1, "batch": 4, "memory": 0}
+    with pytest.raises(growdet.GrowdetError, match="--resume"):
+        growdet.train(parts, start=RUN, watcher=Stopper(), stop=stop, **options)
+    settings = tmp_path / "settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"start": None}))
+    model = growdet.train(parts, resume=True, **options)
+    assert model.card.estimate and model.detector.locator.refiner is None

@@ -13,6 +13,7 @@ from growdet.data.synthetic import draw_scene
 from growdet.models.file import features_digest, load_detector, save_detector
 from growdet.models.locating import BASE
 from growdet.structures import Boxes
+from growdet.structures.duplicates import one_each
 from growdet.workspace.assistant import Assistant
 from growdet.workspace.marks import Finding
 from growdet.workspace.training import RoundSet
@@ -145,7 +146,7 @@ def test_a_photo_is_tested_without_its_own_boxes(tmp_path):
         learn(workspace, 0)
         finding = workspace.store.findings("base")["1.jpg"]
         assert finding.classes == [0, 1]
-        np.testing.assert_allclose(finding.boxes.scores, shown.scores, atol=1e-3)
+        np.testing.assert_allclose(one_each(finding.boxes).scores, shown.scores, atol=1e-3)
         assert len(workspace.model().classes) == 3
 
 

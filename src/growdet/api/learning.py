@@ -7,7 +7,7 @@ from pathlib import Path
 
 from growdet.api import ancestry
 from growdet.api.model import Model, ModelLike, keywords, load
-from growdet.api.runs import check_task, close_run, finished_model, open_run, plan_run, read_data
+from growdet.api.runs import as_begun, check_task, close_run, finished_model, open_run, plan_run, read_data
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.methods.continual import learn_after
@@ -71,7 +71,7 @@ def learn(
         check_task(source.detector, settings, read)
         before = _memory_of(source, read.training.classes, run)
         open_run(settings, run, read.training)
-        detector = run.device.place(with_classes(copy.deepcopy(earlier), read.training.classes))
+        detector = as_begun(with_classes(copy.deepcopy(earlier), read.training.classes), run)
         recipe = recipe_for(detector, read.training, settings, run)
         taught, after = learn_after(earlier, before, recipe, read)
         return close_run(taught, recipe, read, after)

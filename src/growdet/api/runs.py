@@ -127,6 +127,19 @@ def finished_model(run: Run) -> Model | None:
     return _as_model(run.group.agree(lambda: load_detector(run.folder / MODEL_FILE)), run)
 
 
+def as_begun(detector: Detector, run: Run) -> Detector:
+    """`detector` on the run's device, with the locator that a resumed run began with: 0.1.0's base had another."""
+    if run.resumed and detector.family.proposes:
+        path = run.folder / MODEL_FILE
+        begun = run.group.agree(
+            lambda: load_detector(path) if run.has_checkpoints and path.exists() else None
+        )
+        if begun and begun.card.options != detector.card.options:
+            begun.set_classifier(detector.classifier)
+            begun.card, detector = detector.card.but(options=begun.card.options), begun
+    return run.device.place(detector)
+
+
 def _as_model(detector: Detector, run: Run) -> Model:
     return Model(detector.cpu(), run.folder / MODEL_FILE, str(run.device.torch_device), run.device.precision)
 

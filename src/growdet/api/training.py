@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from growdet.api.model import Model, keywords, load
-from growdet.api.runs import check_task, close_run, finished_model, open_run, plan_run, read_data
+from growdet.api.runs import as_begun, check_task, close_run, finished_model, open_run, plan_run, read_data
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.methods.distillation import MOST_POOL, taught_by
@@ -107,7 +107,7 @@ def train_with(
         name = settings.model or (
             LANDMARK_MODEL if settings.landmarks and settings.start in (None, SCRATCH) else None
         )
-        detector = device.place(starting_model(name, settings.start, read.training.classes))
+        detector = as_begun(starting_model(name, settings.start, read.training.classes), run)
         detector.card = detector.card.but(memory=None)
         if settings.landmarks and "landmarks" in detector.family.learns:
             detector.card = detector.card.but(task="landmarks")

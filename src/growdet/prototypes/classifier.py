@@ -360,7 +360,14 @@ class PrototypeClassifier(Tables):
         trained = F.pad((logits + penalty + self.priors).masked_fill(self.enrolled, -1e4), (0, 1)).softmax(1)[
             :, :-1
         ]
-        wins = self.enrolled[everyone.argmax(1, keepdim=True)] == self.enrolled
+        first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
+        # A class of format version 1, which has no gate, also loses a box to classes of its own kind.
+        labels, gates = (
+            torch.arange(len(self.counts), device=logits.device),
+            self.gates if len(self.gates) else OPEN_GATE,
+        )
+        best = torch.where(self.enrolled[first], first, first_trained) == labels
+        wins = (self.enrolled[first] == self.enrolled) & (best | (gates > OPEN_GATE))
         scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX) * belief
         if len(self.negative_of):
             scores = scores * (-penalty).exp()
