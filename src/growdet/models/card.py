@@ -85,11 +85,10 @@ class Card(BaseModel):
             calibration = calibration.model_copy(update={"class_biases": own})
         if estimate and any(names.get(name) != name for name in estimate.per_class):
             estimate = estimate.renamed(names)
-        nested = (
-            [(one, other) for one in names for other in names if (names[one], names[other]) in self.nested]
-            if self.nested
-            else []
-        )
+        renamed = {old: new for new, old in names.items()}
+        nested = [
+            (renamed[one], renamed[other]) for one, other in self.nested if {one, other} <= renamed.keys()
+        ]
         return self.but(classes=list(classes), calibration=calibration, estimate=estimate, nested=nested)
 
     def but(self, **changes: Any) -> Card:

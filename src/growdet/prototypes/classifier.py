@@ -12,9 +12,7 @@ from growdet.prototypes.embeddings import last_block
 from growdet.prototypes.support import Summary, choose_exemplars, fingerprint
 from growdet.prototypes.whitening import Whitening, whiten
 
-LOST_BOX = (
-    0.1  # factor on trained classes' scores where an enrolled class takes the box, and the other way round
-)
+LOST_BOX = 0.1  # factor on a score where a class of the other kind, trained or enrolled, takes the box
 HEAD_START = 1.0  # in logits, for an enrolled class with no evidence: a trained one is often its broader kind
 OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
 # Lower gates let photos of other things through, and higher ones lose classes that vary much. An enrolled class
@@ -361,12 +359,10 @@ class PrototypeClassifier(Tables):
             :, :-1
         ]
         first, first_trained = (each.argmax(1, keepdim=True) for each in (everyone, trained))
-        # A class of format version 1, which has no gate, also loses a box to classes of its own kind.
-        labels, gates = (
-            torch.arange(len(self.counts), device=logits.device),
-            self.gates if len(self.gates) else OPEN_GATE,
-        )
+        labels = torch.arange(len(self.counts), device=logits.device)
         best = torch.where(self.enrolled[first], first, first_trained) == labels
+        # A class of format version 1, which has no gate, also loses a box to classes of its own kind.
+        gates = self.gates if len(self.gates) else OPEN_GATE
         wins = (self.enrolled[first] == self.enrolled) & (best | (gates > OPEN_GATE))
         scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX) * belief
         if len(self.negative_of):

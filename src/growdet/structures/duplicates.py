@@ -21,12 +21,12 @@ def one_each(boxes: Boxes, iou: float | None = None, nested: Nested = frozenset(
     keep = np.ones(len(boxes), bool)
     for index in range(len(boxes) - 1):
         if keep[index]:
-            label, later = boxes.labels[index], boxes[index + 1 :]
-            limit = np.where(later.labels == label, SAME_OBJECT, SAME_BOX) if iou is None else iou
-            partners = [other for one, other in nested if one == label and iou is None]
-            keep[index + 1 :] &= (box_iou(boxes.xyxy[[index]], later.xyxy)[0] <= limit) | np.isin(
-                later.labels, partners
-            )
+            label, later = boxes.labels[index], slice(index + 1, None)
+            limit = np.where(boxes.labels[later] == label, SAME_OBJECT, SAME_BOX)
+            for partner in (other for one, other in nested if one == label):
+                limit[boxes.labels[later] == partner] = np.inf
+            overlap = box_iou(boxes.xyxy[[index]], boxes.xyxy[later])[0]
+            keep[later] &= overlap <= (limit if iou is None else iou)
     return boxes[keep]
 
 

@@ -13,7 +13,7 @@ from growdet.models.ops import complete_iou
 from growdet.structures import Kind, Target
 
 BINS = 16  # a side's distance is a distribution over this many values
-WIDENING = 3.7  # bins; after so many, each widening bin is a fixed factor beyond the last
+WIDENING = 3.7  # bins over which the reach of widening bins grows by a factor of e
 CLASS_GAIN, BOX_GAIN, DFL_GAIN = 0.5, 7.5, 1.5
 
 
