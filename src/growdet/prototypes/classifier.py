@@ -362,7 +362,7 @@ class PrototypeClassifier(Tables):
         labels = torch.arange(len(self.counts), device=logits.device)
         best = torch.where(self.enrolled[first], first, first_trained) == labels
         # A class of format version 1, which has no gate, also loses a box to classes of its own kind.
-        gates = self.gates if len(self.gates) else OPEN_GATE
+        gates = self.gates if len(self.gates) else torch.full_like(self.priors, OPEN_GATE)
         wins = (self.enrolled[first] == self.enrolled) & (best | (gates > OPEN_GATE))
         scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX) * belief
         if len(self.negative_of):
