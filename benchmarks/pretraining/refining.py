@@ -13,11 +13,8 @@ from growdet.models.device import Device
 from growdet.structures import Pixels, Target
 from growdet.training.loop import Method
 
-VIEWS_A_STEP, NEW_A_STEP, RECENT = (
-    12,
-    2,
-    200,
-)  # rendering a view costs as much as ten crops, so each is reused
+# Rendering a view costs as much as ten crops, so each is reused.
+VIEWS_A_STEP, NEW_A_STEP, RECENT = 12, 2, 200
 LEAST_SIDE = 6  # pixels; the labels of smaller objects are mostly noise
 
 

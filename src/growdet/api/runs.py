@@ -37,7 +37,7 @@ from growdet.models.device import Device
 from growdet.models.file import load_detector
 from growdet.models.locating import MEMORY_FOLDER, MODEL_FILE
 from growdet.models.resnets import set_exemplar_means
-from growdet.progress import Follower
+from growdet.progress import SILENT, Follower
 from growdet.training.final_evaluation import evaluate_and_report
 from growdet.training.plan import Plan
 from growdet.training.process_group import ProcessGroup
@@ -78,10 +78,10 @@ def plan_run(
     out: PathLike | None, options: dict[str, Any], models: Sequence[Path] = ()
 ) -> tuple[Settings, Run]:
     """Check the options and start the clock. Nothing is written yet. `models` are files that the run reads."""
-    started, group = options.pop("started") or time.monotonic(), ProcessGroup.join()
-    watcher, stop = options.pop("watcher"), options.pop("stop") or threading.Event()
-    device = Device.choose(options.pop("device"), options.pop("precision"))
-    resume, overwrite = options.pop("resume"), options.pop("overwrite")
+    started, group = options.pop("started", None) or time.monotonic(), ProcessGroup.join()
+    watcher, stop = options.pop("watcher", SILENT), options.pop("stop", None) or threading.Event()
+    device = Device.choose(options.pop("device", None), options.pop("precision", None))
+    resume, overwrite = options.pop("resume", False), options.pop("overwrite", False)
     given = {name: _as_text(value) for name, value in options.items() if value not in (None, [])}
     if isinstance(given.get("unlabeled"), str):
         given["unlabeled"] = [given["unlabeled"]]
