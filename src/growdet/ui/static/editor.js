@@ -108,6 +108,8 @@ onRedraw(() => {
   if (card) {
     for (const side of ["left", "top", "width", "height"]) $("#canvas").style[side] = `${place[side]}px`;
     paintBoxes(card, place);
+  } else {
+    fill($("#boxes"), null, () => []);
   }
   paintBars(card, place.scale);
 });
