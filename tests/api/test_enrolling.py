@@ -178,6 +178,14 @@ def test_base_finds_a_new_class_with_no_training(tmp_path):
     assert np.mean([each.name == "gear" for each in found]) > 0.5
 
 
+def test_a_class_of_base_takes_the_users_spelling_once():
+    crop, base = np.full((40, 40, 3), 90, np.uint8), growdet.load("base")
+    grown = base.enroll({"Bottle": [crop]})
+    assert grown.classes == [name.replace("bottle", "Bottle") for name in base.classes] != base.classes
+    with pytest.raises(growdet.GrowdetError, match="only by case"):
+        grown.enroll({"BOTTLE": [crop]})
+
+
 def test_the_everyday_classes_of_base_cost_a_new_class_little(more_parts):
     grown = growdet.enroll("base", more_parts)
     beside, alone = (each.eval(more_parts) for each in (grown, grown.forget(*grown.classes[:80])))

@@ -35,15 +35,27 @@ MOST_TESTED, POOR_RECALL = 60, 0.2  # photos; a class that is found less often n
 NEARLY_THE_SAME = 0.9  # cosine between two prototypes
 
 
+def _folded(name: str) -> str:
+    return "".join(name.casefold().split())
+
+
+def _respelt(model: Detector, names: Sequence[str]) -> Detector:
+    """`model`, with the everyday classes of base spelt as in `names`. The user did not choose base's spelling."""
+    if not model.card.is_general:
+        return model
+    spelt = {_folded(name): name for name in names}
+    pairs = zip(model.card.classes, model.classifier.enrolled.tolist(), strict=True)
+    classes = {old if own or old in names else spelt.get(_folded(old), old): old for old, own in pairs}
+    model = copy.copy(model)
+    model.card = model.card.with_classes(classes)
+    return model
+
+
 def refuse_near_names(known: Sequence[str], new: Sequence[str]) -> None:
     """A name that differs from a known one only by case or spacing is far more often a slip than a class."""
-
-    def folded(name: str) -> str:
-        return "".join(name.casefold().split())
-
-    spelt = {folded(name): name for name in known}
+    spelt = {_folded(name): name for name in known}
     for name in set(new) - set(known):
-        if twin := spelt.get(folded(name)):
+        if twin := spelt.get(_folded(name)):
             raise DataError(
                 f"the data's class '{name}' differs from the model's '{twin}' only by case or spacing: "
                 "spell it the same, or give it another name"
@@ -129,8 +141,9 @@ def enrol(
 
     It is tested on every class. If `supports` are some of the boxes of `labelled`, the test counts them all.
     """
-    known = model.card.classes
     shown = [name for name, count in supports.box_counts().items() if count] if supports else []
+    model = _respelt(model, shown)
+    known = model.card.classes
     refuse_near_names(known, shown)
     classes = list(dict.fromkeys([*known, *shown]))
     opposed = [name for name, count in negatives.box_counts().items() if count] if negatives else []
