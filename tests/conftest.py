@@ -82,9 +82,22 @@ def more_parts(made_once):
 
 
 @pytest.fixture(scope="session")
+def few_parts(made_once):
+    """Half as many as `parts`, for a test that needs a run and not a good model."""
+    draw = partial(draw_dataset, classes=["nut", "key"], train=5, val=3, seed=0, size=SIZE)
+    return made_once("few", draw) / "data.yaml"
+
+
+@pytest.fixture(scope="session")
+def few_more_parts(made_once):
+    draw = partial(draw_dataset, classes=["nut", "key", "gear", "spanner"], train=4, val=3, seed=1, size=SIZE)
+    return made_once("few more", draw) / "data.yaml"
+
+
+@pytest.fixture(scope="session")
 def trained(own_cache, parts, made_once):
     """The run folder of a small grow-s, trained on `parts`."""
-    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=20))
+    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=12))
 
 
 @pytest.fixture

@@ -49,11 +49,11 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 
 @pytest.fixture
-def desk(tmp_path, parts, more_parts, monkeypatch):
+def desk(tmp_path, few_parts, few_more_parts, monkeypatch):
     """A working folder with every input that the docs name."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(parts.parent, "parts")
-    more = read_dataset(more_parts)
+    shutil.copytree(few_parts.parent, "parts")
+    more = read_dataset(few_more_parts)
     pictures = [read_image(sample.path) for sample in more.samples[:3]]
     for folder in "photos", "line/monday":
         Path(folder).mkdir(parents=True)
@@ -65,7 +65,7 @@ def desk(tmp_path, parts, more_parts, monkeypatch):
     write_dataset(
         {"train": Dataset(["gear"], more.with_classes(["spanner"]).samples)}, "coco", Path("not-gears")
     )
-    draw_garments(Path("garments"), ["trousers"], 3, seed=0)
+    draw_garments(Path("garments"), ["trousers"], 2, seed=0)
     for group, names in ("flowers", ["rose", "tulip"]), ("more-flowers", ["daisy"]):
         for split, (number, name) in product(["train", "test"], enumerate(names)):
             Path(group, split, name).mkdir(parents=True)

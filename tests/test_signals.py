@@ -43,7 +43,8 @@ def test_a_signal_ends_a_command_that_is_stuck_in_native_code(monkeypatch, secon
 
 def test_sigterm_saves_a_training_and_ends_it_quietly(parts, tmp_path):
     options = ["--model", "yolov9-t", "--from", "scratch", "--imgsz", "64", "--epochs", "1000"]
-    command = [sys.executable, "-m", "growdet", "train", parts, *options, "--out", tmp_path]
+    code = "from growdet.training import loop; loop.CHECKPOINT_SECONDS = 0; import growdet.__main__"
+    command = [sys.executable, "-c", code, "train", parts, *options, "--out", tmp_path]
     with subprocess.Popen(command, **PIPES) as process:
         try:
             while process.poll() is None and not (tmp_path / "metrics.jsonl").exists():

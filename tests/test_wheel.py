@@ -6,6 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import growdet
+
 ROOT = Path(__file__).parent.parent
 EXTRAS = "av", "fastapi", "nncf", "onnxruntime", "openvino", "pi_heif", "supervision", "uvicorn"
 
@@ -24,7 +26,10 @@ def test_the_train_extra_alone_runs_the_demo(tmp_path):
     (site / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({EXTRAS}))\n")
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert python("-c", "import growdet; print(growdet.__file__)", **away).stdout.startswith(str(site))
-    demo = python("-m", "growdet", "demo", "--minutes", "0.2", **away)
+    demo = python("-m", "growdet", "demo", "--minutes", "0.1", **away)
     assert demo.returncode == 0 and (tmp_path / "growdet-demo/found.jpg").exists(), demo.stderr
+    grown = growdet.load(tmp_path / "growdet-demo/with-gear.safetensors")
+    assert grown.classes == ["nut", "bolt", "key", "gear"]
+    assert grown.card.estimate.per_class_ap50["gear"] > 0.2
     export = python("-m", "growdet", "export", "base", "--out", "base.onnx", **away)
     assert export.returncode == 1 and "[onnx]" in export.stderr and "Traceback" not in export.stderr

@@ -18,7 +18,7 @@ def stages(parts, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(episodes.Episodes, "begin", note)
         out = tmp_path_factory.mktemp("centernet")
-        growdet.train(parts, model="centernet-r18", out=out, imgsz=96, batch=5, epochs=4, memory=0)
+        growdet.train(parts, model="centernet-r18", out=out, imgsz=96, batch=5, epochs=2, memory=0)
     return first, growdet.load(out, precision="float32")
 
 

@@ -21,7 +21,7 @@ def test_a_student_has_the_enrolled_classes_and_the_teachers_own_photos(
 
 
 def test_without_its_photos_a_source_is_needed_and_no_accuracy_is_claimed(
-    cli, trained, parts, tmp_path, monkeypatch
+    cli, trained, few_parts, tmp_path, monkeypatch
 ):
     teacher, run = (
         shutil.copy(trained / "model.safetensors", tmp_path / "shared.safetensors"),
@@ -33,7 +33,7 @@ def test_without_its_photos_a_source_is_needed_and_no_accuracy_is_claimed(
         "growdet.api.distilling._milliseconds", lambda model: model.card.input.size**2 / 10_240
     )
     with pytest.raises(growdet.GrowdetError, match="at most about 1111 frames"):
-        growdet.distill(teacher, parts.parent / "val", out=run, fps=2000)
-    assert cli("distill", teacher, parts.parent / "val", "--out", run, "--fps", 1000, *QUICK)[0] == 0
+        growdet.distill(teacher, few_parts.parent / "val", out=run, fps=2000)
+    assert cli("distill", teacher, few_parts.parent / "val", "--out", run, "--fps", 1000, *QUICK)[0] == 0
     card = growdet.load(run).card
     assert card.input.size == 96 and card.estimate is None

@@ -186,9 +186,9 @@ def test_a_class_of_base_takes_the_users_spelling_once():
         grown.enroll({"BOTTLE": [crop]})
 
 
-def test_the_everyday_classes_of_base_cost_a_new_class_little(more_parts):
-    grown = growdet.enroll("base", more_parts)
-    beside, alone = (each.eval(more_parts) for each in (grown, grown.forget(*grown.classes[:80])))
+def test_the_everyday_classes_of_base_cost_a_new_class_little(few_more_parts):
+    grown = growdet.enroll("base", few_more_parts)
+    beside, alone = (each.eval(few_more_parts) for each in (grown, grown.forget(*grown.classes[:80])))
     assert beside.recall > max(0.5, alone.recall - 0.1) and beside.ap > alone.ap - 0.05
 
 

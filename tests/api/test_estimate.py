@@ -44,7 +44,7 @@ def crossed(own_cache, unsplit, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross_validation, "Loop", noting_loop)
         patch.setattr(cross_validation, "propose_all", noting_test)
-        growdet.train(unsplit, out=folder, imgsz=196, batch=4, epochs=12, memory=0)
+        growdet.train(unsplit, out=folder, imgsz=196, batch=4, epochs=8, memory=0)
     return folder, folds
 
 

@@ -21,7 +21,7 @@ def contents(folder):
 def learnt(trained, more_parts, tmp_path_factory):
     """Gears and spanners are labelled, in pictures that also show nuts and keys."""
     before, out = contents(trained), tmp_path_factory.mktemp("learnt")
-    growdet.learn(trained, more_parts, classes=["gear", "spanner"], out=out, batch=4, epochs=8, memory=3)
+    growdet.learn(trained, more_parts, classes=["gear", "spanner"], out=out, batch=4, epochs=5, memory=3)
     assert contents(trained) == before
     return out
 

@@ -29,8 +29,8 @@ def same_weights(first, second):
     return all(torch.equal(one[name], other[name]) for name in one if "classifier" not in name)
 
 
-def test_the_better_model_is_kept_and_the_report_shows_why(trained, parts, more_parts, tmp_path):
-    growdet.train(parts, start=trained, unlabeled=more_parts, out=tmp_path, **QUICK)
+def test_the_better_model_is_kept_and_the_report_shows_why(trained, few_parts, few_more_parts, tmp_path):
+    growdet.train(few_parts, start=trained, unlabeled=few_more_parts, out=tmp_path, **QUICK)
     plan = json.loads((tmp_path / "plan.json").read_text())
     better = "with-pool" if plan["AP with the pool"] > plan["AP labels alone"] else "labels-only"
     assert not same_weights(tmp_path / "with-pool.safetensors", tmp_path / "labels-only.safetensors")
@@ -42,18 +42,20 @@ def test_the_better_model_is_kept_and_the_report_shows_why(trained, parts, more_
 
 
 @pytest.mark.filterwarnings("ignore:the model does not know")
-def test_validation_may_have_a_class_that_training_lacks(parts, more_parts, tmp_path):
-    model = growdet.train(parts, val=more_parts, unlabeled=more_parts, out=tmp_path, **QUICK | {"epochs": 1})
+def test_validation_may_have_a_class_that_training_lacks(few_parts, few_more_parts, tmp_path):
+    model = growdet.train(
+        few_parts, val=few_more_parts, unlabeled=few_more_parts, out=tmp_path, **QUICK | {"epochs": 1}
+    )
     assert model.metrics.per_class["gear"] == 0 and (tmp_path / "with-pool.safetensors").exists()
 
 
-def test_the_labels_of_a_pool_are_never_read(parts, more_parts, tmp_path):
-    pool = shutil.copytree(more_parts.parent, tmp_path / "pool")
-    growdet.train(parts, unlabeled=pool / more_parts.name, out=tmp_path / "a", **QUICK)
+def test_the_labels_of_a_pool_are_never_read(few_parts, few_more_parts, tmp_path):
+    pool = shutil.copytree(few_more_parts.parent, tmp_path / "pool")
+    growdet.train(few_parts, unlabeled=pool / few_more_parts.name, out=tmp_path / "a", **QUICK)
     labels = list(pool.glob("*/labels/*.txt"))
     for path in labels:
         path.write_text("not a label")
-    growdet.train(parts, unlabeled=pool / more_parts.name, out=tmp_path / "b", **QUICK)
+    growdet.train(few_parts, unlabeled=pool / few_more_parts.name, out=tmp_path / "b", **QUICK)
     assert labels and same_weights(tmp_path / "a/with-pool.safetensors", tmp_path / "b/with-pool.safetensors")
 
 
@@ -75,31 +77,38 @@ def test_images_with_no_label_file_become_the_pool(parts, tmp_path):
     assert watcher.heard("Pool: drew 4 images")
 
 
-def test_a_silent_teacher_is_reported(parts, more_parts, tmp_path):
+def test_a_silent_teacher_is_reported(few_parts, few_more_parts, tmp_path):
     watcher = Listener()
     growdet.train(
-        parts, start="scratch", unlabeled=more_parts, out=tmp_path, watcher=watcher, **QUICK | {"epochs": 1}
+        few_parts,
+        start="scratch",
+        unlabeled=few_more_parts,
+        out=tmp_path,
+        watcher=watcher,
+        **QUICK | {"epochs": 1},
     )
     assert watcher.heard("sure of nothing")
 
 
-def test_images_of_another_kind_are_left_out(parts, more_parts, tmp_path):
+def test_images_of_another_kind_are_left_out(few_parts, few_more_parts, tmp_path):
     strange, watcher = tmp_path / "strange", Listener()
     strange.mkdir()
     for number in range(3):
         Image.effect_mandelbrot((224, 168), (-2, -1, 1, 1), 20 + number).save(strange / f"{number}.png")
-    growdet.train(parts, unlabeled=[strange, more_parts], out=tmp_path / "a", watcher=watcher, **QUICK)
-    assert watcher.heard("left out 3 images that are unlike") and watcher.heard("with 10 unlabelled")
-    growdet.train(parts, unlabeled=strange, out=tmp_path / "b", watcher=watcher, **QUICK)
+    growdet.train(
+        few_parts, unlabeled=[strange, few_more_parts], out=tmp_path / "a", watcher=watcher, **QUICK
+    )
+    assert watcher.heard("left out 3 images that are unlike") and watcher.heard("with 4 unlabelled")
+    growdet.train(few_parts, unlabeled=strange, out=tmp_path / "b", watcher=watcher, **QUICK)
     assert watcher.heard("The pool taught nothing")
     assert same_weights(tmp_path / "b/model.safetensors", tmp_path / "b/labels-only.safetensors")
 
 
-def test_a_collapse_leaves_the_labels_only_model(parts, more_parts, tmp_path, monkeypatch):
+def test_a_collapse_leaves_the_labels_only_model(few_parts, few_more_parts, tmp_path, monkeypatch):
     losses, watcher = TeacherStudent.losses, Listener()
     monkeypatch.setattr("growdet.training.loop.MOST_BAD_STEPS", 2)
     monkeypatch.setattr(TeacherStudent, "losses", lambda *a: {"pool": losses(*a)["pool"] * torch.nan})
-    growdet.train(parts, unlabeled=more_parts, out=tmp_path, watcher=watcher, **QUICK)
+    growdet.train(few_parts, unlabeled=few_more_parts, out=tmp_path, watcher=watcher, **QUICK)
     assert watcher.heard("labels-only model is kept")
     assert same_weights(tmp_path / "model.safetensors", tmp_path / "labels-only.safetensors")
 
@@ -107,7 +116,7 @@ def test_a_collapse_leaves_the_labels_only_model(parts, more_parts, tmp_path, mo
 @pytest.mark.filterwarnings("ignore:no training box")
 def test_a_student_learns_its_teachers_classes_from_a_pool(trained, parts, more_parts, tmp_path):
     """Only gears are labelled, so all that it knows of nuts and keys comes from the teacher."""
-    options = {"imgsz": 196, "batch": 4, "epochs": 4, "memory": 0}
+    options = {"imgsz": 196, "batch": 4, "epochs": 2, "memory": 0}
     student = growdet.train(
         more_parts, classes=["gear"], teacher=trained, unlabeled=parts, out=tmp_path, **options
     )

@@ -71,10 +71,12 @@ def test_an_empty_image_is_all_background():
 
 
 @pytest.mark.filterwarnings("ignore:the teacher is sure of nothing")
-def test_a_dense_detector_trains_with_a_pool_learns_and_exports(parts, more_parts, tmp_path):
+def test_a_dense_detector_trains_with_a_pool_learns_and_exports(few_parts, few_more_parts, tmp_path):
     options = {"imgsz": 64, "batch": 5, "epochs": 2, "memory": 1}
-    model = growdet.train(parts, model="dense-r18", unlabeled=more_parts, out=tmp_path / "a", **options)
+    model = growdet.train(
+        few_parts, model="dense-r18", unlabeled=few_more_parts, out=tmp_path / "a", **options
+    )
     log = (tmp_path / "a/metrics.jsonl").read_text()
     assert "loss/domain" in log and "loss/pool" in log
-    grown = model.learn(more_parts, classes=["gear"], out=tmp_path / "b", **options)
+    grown = model.learn(few_more_parts, classes=["gear"], out=tmp_path / "b", **options)
     assert growdet.load(grown.export(tmp_path / "model.onnx")).classes == ["nut", "key", "gear"]
