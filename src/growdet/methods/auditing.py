@@ -41,7 +41,7 @@ def out_of_fold(
         model = device.place(starting_model(None, None, dataset.classes))
         recipe = CachedRecipe(model, dataset, settings, run)
         unseen, _ = cross_validate(
-            recipe, Supervised, recipe.start(dataset.samples, folds), folds, AUDIT_FOLDS
+            recipe, Supervised, recipe.start(dataset.samples, folds), folds, AUDIT_FOLDS, trusts_labels=False
         )
     if not (unseen and unseen.suffices):
         raise DataError("too few photos could be read for an audit: give it more --minutes")

@@ -16,9 +16,9 @@ from growdet.prototypes.support import Examples
 from growdet.structures import Floats
 from growdet.training import plan
 from growdet.training.cached import CachedBatches, CachedRecipe
+from growdet.training.distractors import Scored, Trial, try_distractors
 from growdet.training.loop import Loop, averaged_tensors
 from growdet.training.validation import TESTING, propose_all
-from growdet.training.verification import Trial, Verification, best_naming
 
 
 def _trained_without(
@@ -45,14 +45,15 @@ def cross_validate(
     batches: CachedBatches,
     folds: Sequence[Sequence[Sample]],
     shares: plan.Folds,
-) -> tuple[Unseen | None, Verification | None]:
+    trusts_labels: bool = True,
+) -> tuple[Unseen | None, list[Scored]]:
     """Test each photo of the folds, and leave the recipe's model at the mean of the folds' models.
 
-    Also gives the verifier that the final model should get.
+    Also gives the distractors that the final model should get. Unless it `trusts_labels`, they may be objects.
     """
     examples, limit = recipe.support.examples.examples, detection_limit(recipe.dataset)
     if any(examples.keys() <= {sample.path for sample in fold} for fold in folds):
-        return None, None  # there was time to read only one fold's objects
+        return None, []  # there was time to read only one fold's objects
     trials = []
     for index, fold in enumerate(folds):
         training, scoring = shares.stages(index, len(folds))
@@ -77,13 +78,10 @@ def cross_validate(
         posteriors,
         of_folds=True,
     )
-    mistakes = [trial.mistakes() for trial in trials]
-    tests = [
-        (trial, Verification(recipe.support, mistakes[:at] + mistakes[at + 1 :]))
-        for at, trial in enumerate(trials)
-    ]
-    unseen, power = best_naming(tests, unseen, recipe.dataset.classes, limit)
-    return unseen, Verification(recipe.support, mistakes, power)
+    distractors = [trial.distractors() for trial in trials if trusts_labels and recipe.support.is_new]
+    tests = [(trial, distractors[:at] + distractors[at + 1 :]) for at, trial in enumerate(trials)]
+    unseen, used = try_distractors(tests, unseen, recipe.dataset.classes, limit)
+    return unseen, distractors if used else []
 
 
 def _posteriors(model: Detector, sample: Sample, examples: Examples | None) -> Floats:

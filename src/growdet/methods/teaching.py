@@ -19,6 +19,7 @@ from growdet.models.resnets import set_generator
 from growdet.training import plan
 from growdet.training.batches import BatchSource, interleaved
 from growdet.training.cached import CachedRecipe
+from growdet.training.distractors import Scored, give_distractors
 from growdet.training.loop import Loop, Method
 from growdet.training.plan import MOST_ALONE, Phase
 from growdet.training.recipe import Recipe
@@ -60,13 +61,14 @@ def teach(recipe: Recipe, objective: Objective, data: Data, later: Sequence[Phas
         set_generator(model, False)
     _lay_out(recipe, data, {*later, *[Phase.GENERATOR] * generates}, held, bool(pool))
 
-    unseen, verification, sections, stage = None, None, [], plan.TRAINING
+    unseen, sections, stage = None, [], plan.TRAINING
+    distractors: list[Scored] = []
     batches: BatchSource
     hidden = {sample.path for sample in held}
     samples = [sample for sample in recipe.dataset.labelled if sample.path not in hidden]
     if folds and isinstance(recipe, CachedRecipe):
         batches = recipe.start(samples, folds)
-        unseen, verification = cross_validate(recipe, objective, batches, folds, plan.RUN_FOLDS)
+        unseen, distractors = cross_validate(recipe, objective, batches, folds, plan.RUN_FOLDS)
         stage = plan.TRAINING_AFTER_FOLDS if unseen else stage
     else:
         batches = recipe.start(samples)
@@ -80,15 +82,14 @@ def teach(recipe: Recipe, objective: Objective, data: Data, later: Sequence[Phas
     if held:
         if not (unseen or _already_taught(held, recipe)):
             part = replace(data.training, samples=held)
-            unseen, verification = tested(model, recipe, part, "held-out", plan.HELD_SCORING)
+            unseen, distractors = tested(model, recipe, part, "held-out", plan.HELD_SCORING)
         rejoined = recipe.batches(held, run.plan.budget(plan.HELD_ENCODING), stream=2)
         if recipe.support:
             recipe.support.refit(model)
         method = finishing(copy.deepcopy(model), interleaved(batches, rejoined, 3), "all labels")
         method.pace *= FINISH_PACE
         model = _train(method, recipe, plan.ALL_LABELS_TRAINING)
-    if verification:
-        verification.apply(model)
+    give_distractors(model, distractors)
     return Taught(train_generator(model, recipe) if generates else model, unseen, sections)
 
 

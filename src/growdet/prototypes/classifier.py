@@ -19,6 +19,7 @@ OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
 # needs more, since the locator has not learnt to pass over anything for it.
 TRAINED_GATE, ENROLLED_GATE = 0.6, 0.68
 USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
+DISTRACTOR_MARGIN = 1.0  # in logits, since a mean of many examples is nearer to any box than one example is
 MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
 SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
 SHIFTED_SCALE, SHIFTED_BIAS = 14.0, -5.0  # from a cosine to a logit, for a class with a centre of its own
@@ -67,25 +68,15 @@ class Prototype:
     negatives: Tensor  # (M, D) float16 embeddings of things that are not this class
     exemplars: Tensor  # (E, D) float16; some examples of an enrolled class
     shift: Tensor  # (D,) from the whitening's centre to this class's own
-    verifier: Tensor  # (D + 2,) weights, a bias, and the power to which its answer is raised: 0 for none
+    distractors: Tensor  # (M, D) float16 unit vectors under the first whitening: the model's, or none
     probes: Tensor  # (P, 2 * D + 2) float16; of a trained class, as `probes.py` makes them
     gate: float = OPEN_GATE  # the least cosine between a box's last block and the mean's
 
     @classmethod
     def empty(cls, size: int, whitening: int, enrolled: bool) -> Prototype:
         none = torch.zeros(0, size, dtype=torch.float16)
-        return cls(
-            torch.zeros(size),
-            0,
-            whitening,
-            enrolled,
-            0.0,
-            none,
-            none,
-            torch.zeros(size),
-            torch.zeros(size + 2),
-            none.new_zeros(0, 2 * size + 2),
-        )
+        zero, probes = torch.zeros(size), none.new_zeros(0, 2 * size + 2)
+        return cls(zero, 0, whitening, enrolled, 0.0, none, none, zero, none, probes)
 
     def with_examples(self, more: Summary | None, shift: Tensor | float = 0.0) -> Prototype:
         if more is None:
@@ -191,7 +182,8 @@ class PrototypeClassifier(Tables):
     shift_vectors: Tensor  # (C, D) their whitened directions
     shift_lengths: Tensor  # (C,) their whitened lengths
     unshifted_vectors: Tensor  # (C, D), or empty: if no class has a centre of its own, and in version 1
-    verifiers: Tensor  # (C, D + 2), or empty if no class has one
+    distractors: Tensor  # (M, D)
+    has_distractors: Tensor  # (C,)
     probes: Tensor  # (P, 2 * D + 2)
     probe_of: Tensor  # (P,) class
     gates: Tensor  # (C,), or empty in a file of version 1, as is the next
@@ -222,8 +214,8 @@ class PrototypeClassifier(Tables):
             [each.exemplars if each.enrolled else each.exemplars[:0] for each in prototypes]
         )
         self.probes, self.probe_of = _table([each.probes for each in prototypes])
-        if any(each.verifier[-1] for each in prototypes):
-            self.verifiers = torch.stack([each.verifier for each in prototypes])
+        self.distractors = max((each.distractors for each in prototypes), key=len)
+        self.has_distractors = torch.tensor([len(each.distractors) > 0 for each in prototypes])
         self.gates = torch.tensor([each.gate for each in prototypes])
         if any(each.shift.any() for each in prototypes):
             self.shifts = torch.stack([each.shift for each in prototypes])
@@ -247,7 +239,8 @@ class PrototypeClassifier(Tables):
 
         if not len(self.counts):
             return []
-        size = self.means.shape[1]
+        size, rows = self.means.shape[1], range(len(self.counts))
+        distractors = self.distractors.cpu().half().view(-1, size)
         columns = (
             self.means.cpu(),
             self.counts.tolist(),
@@ -257,7 +250,10 @@ class PrototypeClassifier(Tables):
             by_class(self.negatives, self.negative_of, size),
             by_class(self.exemplars, self.exemplar_of, size),
             (self.shifts if len(self.shifts) else torch.zeros_like(self.means)).cpu(),
-            (self.verifiers if len(self.verifiers) else F.pad(torch.zeros_like(self.means), (0, 2))).cpu(),
+            [
+                distractors if len(distractors) and self.has_distractors[row] else distractors[:0]
+                for row in rows
+            ],
             by_class(self.probes, self.probe_of, 2 * size + 2),
             *([self.gates.tolist()] if len(self.gates) else []),
         )
@@ -367,23 +363,24 @@ class PrototypeClassifier(Tables):
         scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX) * belief
         if len(self.negative_of):
             scores = scores * (-penalty).exp()
-        if len(self.verifiers):
-            scores = scores * self._verified(whitened)
+        if len(self.distractors):
+            scores = scores * self._undistracted(whitened[0])
         return scores * self.familiarity(embeddings) if len(self.gates) else scores
 
-    def _verified(self, whitened: list[Tensor]) -> Tensor:
-        """(K, C) from 0 to 1."""
-        weights, biases, powers = self.verifiers[:, :-2], self.verifiers[:, -2], self.verifiers[:, -1]
-        logits = biases
-        for index, queries in enumerate(whitened):
-            logits = logits + F.normalize(queries) @ weights.T * (self.whitening_of == index)
-        return (logits.sigmoid() + 1e-12) ** powers
+    def _undistracted(self, queries: Tensor) -> Tensor:
+        """(K, C) near 0 where a box is more like a distractor than like the class, and near 1 elsewhere."""
+        units = _coarse(F.normalize(queries), 2**12)
+        nearest = (units @ self.distractors.float().T).amax(1, keepdim=True)
+        lead = (units @ self.vectors.float().T - nearest) / reliability(self.counts.clamp(min=1))
+        return torch.where(
+            self.has_distractors, (lead * self.calibration[0, 0] - DISTRACTOR_MARGIN).sigmoid(), 1.0
+        )
 
-    def with_verifier(self, verifier: Tensor, power: float) -> PrototypeClassifier:
-        """A copy in which every class has the verifier. It must have one whitening, which that was fitted under."""
-        own = F.pad(verifier, (0, 1), value=power) * (power > 0)
-        prototypes = [replace(each, verifier=own) for each in self.prototypes()]
-        return PrototypeClassifier.of(self.whitenings(), prototypes)
+    def with_distractors(self, embeddings: Tensor) -> PrototypeClassifier:
+        """A copy on the CPU, in which every class is told from these boxes. It must have one whitening."""
+        (whitening,) = self.whitenings()
+        units = _coarse(whitening(embeddings.to(self.means)), 2**11).half().cpu()
+        return PrototypeClassifier.of([whitening], [replace(p, distractors=units) for p in self.prototypes()])
 
     def familiarity(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) near 1, but near 0 where a box is another kind of thing than the class altogether."""

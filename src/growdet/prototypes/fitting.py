@@ -97,9 +97,7 @@ def _learnt(
             own = start or Prototype.empty(earlier.centre.shape[1], index, enrolled=False)
             if taught[label]:
                 own = replace(own.with_examples(support.summary(label)), enrolled=False)
-                own = replace(
-                    own, verifier=torch.zeros_like(own.verifier)
-                )  # it has not seen the new examples
+                own = replace(own, distractors=own.distractors[:0])  # they may show what it now is
             if start is None:  # a new class meets its nearest old one on even terms
                 nearest = earlier.logits(own.mean[None].to(earlier.means)).argmax()
                 own = replace(own, prior=max(0.0, float(earlier.priors[nearest])))

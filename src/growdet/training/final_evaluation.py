@@ -10,6 +10,7 @@ from growdet.evaluation.metrics import Metrics
 from growdet.evaluation.report import Section
 from growdet.models.detector import Detector
 from growdet.structures.duplicates import nested_classes
+from growdet.training.distractors import give_distractors
 from growdet.training.plan import SCORING
 from growdet.training.recipe import Recipe
 from growdet.training.run_report import with_advice, write_run_report
@@ -41,9 +42,8 @@ def evaluate_and_report(
         nested_classes(each.boxes.objects for each in training.labelled[:MOST_NOTED])
     )
     if validation and not unseen:
-        unseen, verification = tested(model, recipe, validation, "validation", SCORING)
-        if verification:
-            verification.apply(model)
+        unseen, distractors = tested(model, recipe, validation, "validation", SCORING)
+        give_distractors(model, distractors)
     if recipe.support:
         recipe.support.add_probes(model)
     classes, metrics = (validation or training).classes, None

@@ -29,6 +29,11 @@ class RunSupport:
         self.box_counts = list(dataset.box_counts().values())
         self.photos: set[Path] = set()  # the labelled ones that a view shows
 
+    @property
+    def is_new(self) -> bool:
+        """Whether all its classes are. Only then do they share one whitening, and get distractors."""
+        return not len(self.earlier.counts)
+
     def add(self, views: Iterable[View]) -> None:
         showing = defaultdict(list)
         for view in views:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from growdet.evaluation.estimate import Unseen
 from growdet.evaluation.metrics import detection_limit
 from growdet.models.detector import Detector
 from growdet.models.estimate import Source
+from growdet.training.distractors import Scored, Trial, try_distractors
 from growdet.training.plan import Stage
 from growdet.training.recipe import Recipe
 from growdet.training.validation import TESTING, detect_all, propose_all
-from growdet.training.verification import Trial, Verification, best_naming
 
-MOST_TILES, MOST_SEARCHED = 500, 150  # that are scored, and that are searched for the locator's mistakes
+MOST_TILES, MOST_SEARCHED = 500, 150  # that are scored, and that are searched for distractors
 SEARCH_SHARE = 0.35  # of the stage
 
 
@@ -28,26 +27,21 @@ def _some(samples: Sequence[Sample], recipe: Recipe, most_tiles: int) -> list[Sa
 
 def tested(
     model: Detector, recipe: Recipe, dataset: Dataset, source: Source, stage: Stage
-) -> tuple[Unseen, Verification | None]:
-    """What it finds in as many of the images as there is time for, and any verifier that it should then get."""
+) -> tuple[Unseen, list[Scored]]:
+    """What it finds in as many of the images as there is time for, and any distractors that it should then get."""
     plan, samples = recipe.run.plan, _some(dataset.labelled, recipe, MOST_TILES)
     budget, limit = plan.budget(stage), detection_limit(dataset)
     if not (recipe.support and model.family.proposes):
-        return Unseen(*detect_all(model, recipe.loader, samples, TESTING, budget, limit), source), None
-    taught = _some(
-        [each for each in recipe.dataset.labelled if each.path in recipe.support.photos],
-        recipe,
-        MOST_SEARCHED,
-    )
-    search = plan.budget(stage._replace(share=SEARCH_SHARE * stage.share))
-    on_cpu = copy.deepcopy(model).cpu()
-    mistakes = Trial(
-        on_cpu, propose_all(model, recipe.loader, taught, "finding its mistakes", search, limit)
-    ).mistakes()
+        return Unseen(*detect_all(model, recipe.loader, samples, TESTING, budget, limit), source), []
+    on_cpu, distractors = copy.deepcopy(model).cpu(), []
+    if recipe.support.is_new:
+        taught = [each for each in recipe.dataset.labelled if each.path in recipe.support.photos]
+        search = plan.budget(stage._replace(share=SEARCH_SHARE * stage.share))
+        photos = propose_all(
+            model, recipe.loader, _some(taught, recipe, MOST_SEARCHED), "finding its mistakes", search, limit
+        )
+        distractors = [Trial(on_cpu, photos).distractors()]
     trial = Trial(on_cpu, propose_all(model, recipe.loader, samples, TESTING, budget, limit))
-    verification, unseen = (
-        Verification(recipe.support, [mistakes]),
-        Unseen([each.sample for each in trial.photos], [], source),
-    )
-    unseen, power = best_naming([(trial, verification)], unseen, dataset.classes, limit)
-    return unseen, replace(verification, power=power)
+    unseen = Unseen([each.sample for each in trial.photos], [], source)
+    unseen, used = try_distractors([(trial, distractors)], unseen, dataset.classes, limit)
+    return unseen, distractors if used else []
