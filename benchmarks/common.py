@@ -35,13 +35,16 @@ class Ledger:
         """A folder for what the row makes."""
         return self.folder / "-".join(name.replace(",", "").split())
 
+    def read(self, name: str) -> Row:
+        return json.loads((self.place(name) / "row.json").read_bytes())
+
     def row(self, name: str, compute: Callable[[], Row]) -> Row:
         path = self.place(name) / "row.json"
         if not path.exists():
             began = time.monotonic()
             values = compute()
             write_atomic(path, json.dumps({"seconds": time.monotonic() - began} | values))
-        row = json.loads(path.read_bytes())
+        row = self.read(name)
         print(f"{name}: " + ", ".join(f"{key} {value:.4g}" for key, value in row.items()), flush=True)
         return row
 

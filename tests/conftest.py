@@ -97,7 +97,19 @@ def few_more_parts(made_once):
 @pytest.fixture(scope="session")
 def trained(own_cache, parts, made_once):
     """The run folder of a small grow-s, trained on `parts`."""
-    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=12))
+    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=20))
+
+
+@pytest.fixture(scope="session")
+def student_backbone():
+    """The pretrained backbone of the model that `distill` makes. Not every mirror of the hub has it."""
+    from growdet.models.backbones.timm_model import MobileNet
+
+    try:
+        (backbone := MobileNet()).load_pretrained()
+    except growdet.GrowdetError as error:
+        pytest.skip(str(error))
+    return backbone
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def desk(tmp_path, few_parts, few_more_parts, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_the_examples_run(page, desk, trained, cli, monkeypatch):
+def test_the_examples_run(page, desk, trained, cli, monkeypatch, request):
     """Each page in order, as it is written but for a short training."""
     train = growdet.train
     if "--out runs/parts\n" not in page.read_text(encoding="utf-8"):
@@ -91,6 +91,8 @@ def test_the_examples_run(page, desk, trained, cli, monkeypatch):
                 exec(example, {"growdet": growdet})
             continue
         words = words_of(example)
+        if words[0] == "distill":
+            request.getfixturevalue("student_backbone")
         if words[0] in ("train", "learn", "distill"):
             words += [f"--{name}={value}" for name, value in QUICK.items()]
         code, _, err = cli(*words)

@@ -42,7 +42,7 @@ def test_a_signal_ends_a_command_that_is_stuck_in_native_code(monkeypatch, secon
 
 
 def test_sigterm_saves_a_training_and_ends_it_quietly(parts, tmp_path):
-    options = ["--model", "yolov9-t", "--from", "scratch", "--imgsz", "64", "--epochs", "1000"]
+    options = ["--model", "yolov9-t", "--from", "scratch", "--imgsz", "64", "--epochs", "100"]
     code = "from growdet.training import loop; loop.CHECKPOINT_SECONDS = 0; import growdet.__main__"
     command = [sys.executable, "-c", code, "train", parts, *options, "--out", tmp_path]
     with subprocess.Popen(command, **PIPES) as process:

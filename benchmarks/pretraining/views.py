@@ -19,7 +19,8 @@ LEAST_IMAGE, MOST_ENLARGED = 160, 1.3  # an image's side in pixels, and as a mul
 
 
 class Views:
-    def __init__(self, corpus: Mapping[str, Sequence[Sample]]) -> None:
+    def __init__(self, corpus: Mapping[str, Sequence[Sample]], side: int = SIDE) -> None:
+        self.side = side
         weights = {
             name: math.sqrt(min(MOST_COUNTED, sum(len(each.boxes) for each in samples)))
             for name, samples in corpus.items()
@@ -39,8 +40,8 @@ class Views:
         usual = float(np.median(np.sqrt(four[0].boxes.objects.sizes.prod(1)))) / native
         wanted = math.exp(rng.uniform(*np.log(OBJECT_SIDES))) / usual
         side = max(min(wanted, MOST_ENLARGED * native), LEAST_IMAGE)
-        if side >= 0.85 * SIDE:
-            return zoomed(four[0], InputRule(round(side), "stretch", 2), (SIDE, SIDE), rng)
+        if side >= 0.85 * self.side:
+            return zoomed(four[0], InputRule(round(side), "stretch", 2), (self.side, self.side), rng)
         return collage(
-            four, InputRule(round(side * math.exp(COLLAGE_SHRINK)), "stretch", 2), (SIDE, SIDE), rng
+            four, InputRule(round(side * math.exp(COLLAGE_SHRINK)), "stretch", 2), (self.side, self.side), rng
         )

@@ -2,10 +2,13 @@ import json
 import shutil
 
 import pytest
+import torch
 
 import growdet
 
 QUICK = "--epochs", 1, "--batch", 9
+
+pytestmark = pytest.mark.usefixtures("student_backbone")
 
 
 def test_a_student_has_the_enrolled_classes_and_the_teachers_own_photos(
@@ -14,7 +17,7 @@ def test_a_student_has_the_enrolled_classes_and_the_teachers_own_photos(
     teacher, run = tmp_path / "teacher.safetensors", tmp_path / "run"
     growdet.enroll(trained, more_parts, classes=["gear"], shots=5, out=teacher)
     code, _, err = cli("distill", teacher, more_parts.parent / "val", "--out", run, "--imgsz", 64, *QUICK)
-    assert code == 0 and "Teacher: grow-s" in err and "Student: yolov9-t" in err and "ms a frame" in err
+    assert code == 0 and "Teacher: grow-s" in err and "Student: yolov9-mobile" in err and "ms a frame" in err
     student = growdet.load(run)
     assert student.classes == ["nut", "key", "gear"] and student.card.estimate.source == "validation"
     assert json.loads((run / "settings.json").read_text())["data"] == str(parts)
@@ -37,3 +40,13 @@ def test_without_its_photos_a_source_is_needed_and_no_accuracy_is_claimed(
     assert cli("distill", teacher, few_parts.parent / "val", "--out", run, "--fps", 1000, *QUICK)[0] == 0
     card = growdet.load(run).card
     assert card.input.size == 96 and card.estimate is None
+
+
+def test_a_student_learns_in_a_few_steps_and_yolo_tools_take_it(student_backbone, parts, tmp_path):
+    options = {"imgsz": 160, "batch": 5, "epochs": 10, "pgi": False, "memory": 0}
+    student = growdet.train(parts, model="yolov9-mobile", out=tmp_path / "run", **options)
+    assert student.metrics.ap50 > 0.5
+    for own, published in zip(student.detector.frozen_stages, student_backbone.frozen_stages, strict=True):
+        torch.testing.assert_close(own.state_dict(), published.state_dict(), atol=0, rtol=0)
+    exported = growdet.load(student.export(tmp_path / "student.onnx", layout="yolo"))
+    assert exported.eval(parts).ap50 > 0.5

@@ -1,5 +1,6 @@
 """What a model says of itself, and what it does with things that it was not taught."""
 
+import copy
 import json
 from dataclasses import replace
 
@@ -120,6 +121,24 @@ def test_a_picture_of_something_else_gives_nothing(trained, more_parts):
     blobs = [Image.fromarray(rng.integers(0, 256, (5, 7, 3), np.uint8)).resize((224, 168)) for _ in range(4)]
     grown = growdet.enroll(trained, more_parts, classes=["gear"], shots=5)
     assert not any(map(len, grown.predict(blobs, engine="torch")))
+
+
+def test_objects_that_the_photos_leave_unlabelled_get_no_name(more_parts, tmp_path):
+    options = {"imgsz": 196, "batch": 4, "epochs": 1, "memory": 0}
+    model = growdet.train(more_parts, classes=["nut", "key"], out=tmp_path, **options)
+    scored = read_dataset(more_parts, purpose="eval", classes=["gear", "spanner"]).samples
+
+    def named(model):
+        found = model.predict([sample.path for sample in scored])
+        pairs = zip(scored, found, strict=True)
+        return sum((box_iou(one.boxes.xyxy, other.boxes.xyxy) > 0.5).any(1).sum() for one, other in pairs)
+
+    plain = copy.deepcopy(model.detector)
+    plain.set_classifier(plain.classifier.with_distractors(plain.classifier.means[:0]))
+    assert model.metrics.recall > 0.6
+    assert named(model) < named(growdet.Model(plain)) / 2
+    grown = model.enroll(more_parts, classes=["gear"])
+    assert grown.eval(more_parts, classes=["gear"]).recall > 0.5
 
 
 def test_unknown_objects_get_a_null_class_and_named_ones_stay(cli, trained, more_parts, tmp_path):

@@ -46,7 +46,7 @@ def test_a_few_images_give_a_good_model(trained, parts):
 
 
 def test_the_run_folder_explains_the_model(trained):
-    assert json.loads((trained / "settings.json").read_text())["epochs"] == 12
+    assert json.loads((trained / "settings.json").read_text())["epochs"] == 20
     rows = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
     assert rows[-1]["loss/box"] < rows[0]["loss/box"]
     assert "validation photos" in (trained / "report.html").read_text()

@@ -43,7 +43,7 @@ def test_a_second_encoder_trains_and_enrols_with_one_row_in_the_catalog(
     )
     monkeypatch.setenv("GROWDET_WEIGHTS", str(tmp_path))
     monkeypatch.setitem(catalog.FAMILIES, "grow-tiny", catalog.grow_family(spec))
-    growdet.train(parts, model="grow-tiny", out=tmp_path / "run", imgsz=96, epochs=10, batch=4, memory=0)
+    growdet.train(parts, model="grow-tiny", out=tmp_path / "run", imgsz=128, epochs=15, batch=4, memory=0)
     model = growdet.load(tmp_path / "run", engine="torch")
     assert model.enroll(more_parts, classes=["gear"]).detector.classifier.means.shape == (3, 160)
     assert len(model.predict(parts.parent / "val/images/val_0000.jpg", conf=0.001))

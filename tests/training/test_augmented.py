@@ -45,8 +45,8 @@ def drawn(folder, classes, count=24):
     return Dataset(list(classes), samples)
 
 
-def recipe_of(dataset, folder, **options):
-    run = Run(folder, Device.choose("cpu"), 0, SILENT, threading.Event(), Plan(time.monotonic()))
+def recipe_of(dataset, folder, seconds=None, **options):
+    run = Run(folder, Device.choose("cpu"), 0, SILENT, threading.Event(), Plan(time.monotonic(), seconds))
     settings = Settings(**{"verb": "train", "data": "", "imgsz": 96, "batch": 8, "pgi": False} | options)
     torch.manual_seed(0)
     model = run.device.place(starting_model("yolov9-t", "scratch", dataset.classes))
@@ -66,6 +66,18 @@ def test_large_objects_are_not_cut_up_by_mosaics_until_images_repeat(tmp_path):
 
     assert pieces(dataset, 0) > 3
     assert pieces(Dataset(["block"], large), 0) == 1 and pieces(Dataset(["block"], large), LATE) == 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "side", "frame"), [(None, 9, (640, 480)), (1, 9, (256, 256)), (1, 60, (384, 384))]
+)
+def test_a_short_run_trains_on_crops_that_hold_its_objects(tmp_path, seconds, side, frame):
+    boxes = Target(Boxes.of([0, 0, side, side]))
+    dataset = Dataset(
+        ["block"], [replace(each, target=boxes) for each in drawn(tmp_path, ["block"], 2).samples]
+    )
+    recipe = recipe_of(dataset, tmp_path, seconds, imgsz=640, batch=1)
+    assert recipe.rule.size == 640 and recipe.start(dataset.labelled)(0, 0).views[0].size == frame
 
 
 def test_a_batch_follows_from_its_step_alone(tmp_path, monkeypatch):

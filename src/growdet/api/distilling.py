@@ -24,7 +24,6 @@ from growdet.models import catalog
 from growdet.progress import SILENT, Watcher
 from growdet.training.run import SETTINGS_FILE
 
-STUDENT = "yolov9-t"
 LEAST_SIZE, TIMED_SIZE = 96, 320  # pixels
 TIMING_SECONDS, TIMING_SHARE = 15, 0.1  # kept from training, to compile and time both models
 
@@ -65,7 +64,7 @@ def distill(
             "the photos that this model was trained on cannot be found: give some photos or a video"
         )
     reserved = min(TIMING_SECONDS, TIMING_SHARE * 60 * (minutes or 0))
-    given |= {"verb": "train", "model": STUDENT, "start": "scratch", "pgi": False}
+    given |= {"verb": "train", "model": catalog.MOBILE, "pgi": False}
     given["started"] = (started or time.monotonic()) - reserved
     if fps:
         given["most_imgsz"] = _size_for(fps, teacher)
@@ -116,7 +115,7 @@ def _milliseconds(model: Model) -> float:
 
 def _size_for(fps: float, teacher: Model) -> int:
     """The largest input at which a student is that fast. Its time goes with the input's area."""
-    blank = catalog.build_named(STUDENT, teacher.classes).eval()
+    blank = catalog.build_named(catalog.MOBILE, teacher.classes).eval()
     blank.card = blank.card.but(input=replace(blank.card.input, size=TIMED_SIZE))
     fastest = 1000 / _milliseconds(Model(blank, None, *teacher.device_options))
     size = int(TIMED_SIZE * math.sqrt(fastest / fps) // 32 * 32)

@@ -81,7 +81,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "ui --model": {"metavar": "MODEL", "help": "the grow-s to start from (default: base)"},
     "--model": {
         "metavar": "NAME",
-        "help": "grow-s (default), yolov9-t|s|m|c|e, timm:NAME, dense-r18|r50, centernet-r18|r50 or resnet32",
+        "help": "grow-s (default), yolov9-mobile|t|s|m|c|e, timm:NAME, dense-r18|r50, centernet-r18|r50 or resnet32",
     },
     "--from": {"dest": "start", "metavar": "MODEL", "help": "the model to start from, or scratch"},
     "--no-pgi": {"dest": "pgi", "action": "store_false", "help": "train YOLOv9 without its auxiliary branch"},

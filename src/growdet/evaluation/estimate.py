@@ -25,7 +25,8 @@ USUAL_THRESHOLD, THRESHOLDS = 0.35, (0.2, 0.5)
 # A spread that was measured on a few photos is itself unsure, so it is pooled with the usual one.
 USUAL_SPREAD, USUAL_PHOTOS = 0.18, 10  # of a score from photo to photo, and the photos that it counts as
 # A fold's model had fewer photos and steps than the final one. With ten photos it falls short by this, in logits.
-FOLD_SHORTFALL = 0.3
+FOLD_SHORTFALL = 0.2
+FINAL_SHARPNESS = 1.3  # longer training spreads the final model's logits so much wider than a fold's
 # The standard error that comes from testing another model than the final one.
 MODEL_ERROR = {"validation": 0.0, "held-out": 0.02, "cross-validation": 0.04}
 
@@ -88,6 +89,10 @@ def assess(card: Card, unseen: Unseen, classes: Sequence[str]) -> tuple[Card, Un
         # With calibrated scores, F1 is best at half of its best value. That is far steadier than its peak's place.
         threshold = unseen.for_final_model(best_f1(unseen.truths, unseen.merged(card.task), card.task)) / 2
         calibration = calibration.shifted(-unseen.shortfall)  # the final model is that much surer of any box
+        if unseen.of_folds:
+            calibration = calibration.model_copy(
+                update={"slope": round(calibration.slope / FINAL_SHARPNESS, 4)}
+            )
         card = card.but(calibration=calibration, threshold=round(float(np.clip(threshold, *THRESHOLDS)), 3))
     metrics = unseen.metrics(classes, card.threshold * (card.task != "classification"), card.task)
     return card.but(estimate=estimate(unseen, metrics, classes, card.task)), unseen, metrics

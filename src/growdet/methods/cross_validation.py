@@ -16,7 +16,7 @@ from growdet.prototypes.support import Examples
 from growdet.structures import Floats
 from growdet.training import plan
 from growdet.training.cached import CachedBatches, CachedRecipe
-from growdet.training.distractors import Scored, Trial, try_distractors
+from growdet.training.distractors import Scored, Trial
 from growdet.training.loop import Loop, averaged_tensors
 from growdet.training.validation import TESTING, propose_all
 
@@ -70,18 +70,16 @@ def cross_validate(
         label for model in models for label in (model.classifier.counts == 0).nonzero()[:, 0].tolist()
     }
     posteriors = [_posteriors(model, sample, examples.get(sample.path)) for model, sample in scored]
-    unseen = Unseen(
-        [sample for _, sample in scored],
-        [],
-        "cross-validation",
-        frozenset(untested),
-        posteriors,
-        of_folds=True,
-    )
     distractors = [trial.distractors() for trial in trials if trusts_labels and recipe.support.is_new]
-    tests = [(trial, distractors[:at] + distractors[at + 1 :]) for at, trial in enumerate(trials)]
-    unseen, used = try_distractors(tests, unseen, recipe.dataset.classes, limit)
-    return unseen, distractors if used else []
+    found = [
+        boxes
+        for at, trial in enumerate(trials)
+        for boxes in trial.found(distractors[:at] + distractors[at + 1 :], limit)
+    ]
+    samples = [sample for _, sample in scored]
+    return Unseen(
+        samples, found, "cross-validation", frozenset(untested), posteriors, of_folds=True
+    ), distractors
 
 
 def _posteriors(model: Detector, sample: Sample, examples: Examples | None) -> Floats:

@@ -12,7 +12,7 @@ from growdet.structures import Task
 if TYPE_CHECKING:
     from growdet.models.detector import Detector
 
-DEFAULT, POINTS, TIMM = "grow-s", "grow-points", "timm:"
+DEFAULT, POINTS, MOBILE, TIMM = "grow-s", "grow-points", "yolov9-mobile", "timm:"
 LOCATOR_VERSION = 2  # the first had no refiner, and bins that were a stride apart
 
 
@@ -95,6 +95,7 @@ FAMILIES: dict[str, Family] = {
         proposes=False,
     ),
     **{f"yolov9-{size}": _YOLOV9 for size in "tsmce"},
+    MOBILE: replace(_YOLOV9, pretrained_backbone=True),
     TIMM: replace(_YOLOV9, pretrained_backbone=True, traceable=False),
     **dict.fromkeys(["dense-r18", "dense-r50"], Family("dense", _LETTERBOX, pretrained_backbone=True)),
     **dict.fromkeys(["centernet-r18", "centernet-r50"], _CENTERNET),

@@ -1,16 +1,19 @@
 """The model that `train` starts from."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from growdet.errors import ModelError
 from growdet.models import catalog, published
 from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.detector import Detector
-from growdet.models.file import load_detector
+from growdet.models.file import load_detector, read_tensors
 from growdet.models.locating import locate
 
 SCRATCH = "scratch"
+MOBILE_START = Path(__file__).with_name("mobile.safetensors")  # a neck, and a head with one class: any object
 
 
 def starting_model(name: str | None, start: str | None, classes: Sequence[str]) -> Detector:
@@ -19,6 +22,8 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
         catalog.family_of(name)
     if start is None and name and name in published.SIZES.values():
         return with_classes(published.coco_model(name), classes)
+    if start is None and name == catalog.MOBILE:
+        return _mobile(classes)
     if start == SCRATCH or (start is None and name not in (None, catalog.DEFAULT)):
         model = catalog.build_named(name or catalog.DEFAULT, classes)
         if isinstance(model.backbone, TimmBackbone):
@@ -31,6 +36,20 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
     if name not in (None, model.card.architecture):
         raise ModelError(f"{start} is a {model.card.architecture}, not a {name}: leave out --model or --from")
     return with_classes(model, classes)
+
+
+def _mobile(classes: Sequence[str]) -> Detector:
+    """Each class starts with an equal share of every object."""
+    tensors, _ = read_tensors(MOBILE_START)
+    width = tensors["head.class_layers.0.weight"].shape[1]
+    model = catalog.build_named(catalog.MOBILE, classes, class_width=width)
+    cast(TimmBackbone, model.backbone).load_pretrained()
+    own = model.state_dict()
+    for name, tensor in tensors.items():
+        is_class_bias = name.startswith("head.class_layers.") and name.endswith(".bias")
+        own[name].copy_(tensor - is_class_bias * math.log(len(classes)))
+    model.card = model.card.after("pretrain")
+    return model
 
 
 def with_classes(model: Detector, classes: Sequence[str]) -> Detector:

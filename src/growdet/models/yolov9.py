@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from growdet.errors import ModelError
 from growdet.models.backbones.gelan import Gelan, GelanShape, TwinGelan
-from growdet.models.backbones.timm_model import TimmBackbone
+from growdet.models.backbones.timm_model import MobileNet, TimmBackbone
 from growdet.models.blocks import AConv, ADown
 from growdet.models.card import Card
-from growdet.models.catalog import TIMM
+from growdet.models.catalog import MOBILE, TIMM
 from growdet.models.detector import Detector
 from growdet.models.heads.yolo import COSINE, YoloHead
 from growdet.models.necks.gelan import GelanNeck, NeckShape, TopDown
@@ -60,7 +60,8 @@ def build(card: Card) -> Detector:
     if size := SIZES.get(card.architecture):
         backbone, shape = (TwinGelan if size.twin else Gelan)(size.backbone), size.neck
     else:
-        backbone, shape = TimmBackbone(card.architecture.removeprefix(TIMM)), TIMM_NECK
+        name, shape = card.architecture, TIMM_NECK
+        backbone = MobileNet() if name == MOBILE else TimmBackbone(name.removeprefix(TIMM))
     neck = GelanNeck(backbone.channels, shape)
     head = YoloHead(neck.channels, len(card.classes), width)
     if card.options.get(COSINE):

@@ -19,7 +19,6 @@ OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
 # needs more, since the locator has not learnt to pass over anything for it.
 TRAINED_GATE, ENROLLED_GATE = 0.6, 0.68
 USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
-DISTRACTOR_MARGIN = 1.0  # in logits, since a mean of many examples is nearer to any box than one example is
 MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
 SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
 SHIFTED_SCALE, SHIFTED_BIAS = 14.0, -5.0  # from a cosine to a logit, for a class with a centre of its own
@@ -372,9 +371,7 @@ class PrototypeClassifier(Tables):
         units = _coarse(F.normalize(queries), 2**12)
         nearest = (units @ self.distractors.float().T).amax(1, keepdim=True)
         lead = (units @ self.vectors.float().T - nearest) / reliability(self.counts.clamp(min=1))
-        return torch.where(
-            self.has_distractors, (lead * self.calibration[0, 0] - DISTRACTOR_MARGIN).sigmoid(), 1.0
-        )
+        return torch.where(self.has_distractors, (lead * self.calibration[0, 0]).sigmoid(), 1.0)
 
     def with_distractors(self, embeddings: Tensor) -> PrototypeClassifier:
         """A copy on the CPU, in which every class is told from these boxes. It must have one whitening."""

@@ -1,6 +1,7 @@
 """The recipe for models that train end to end: new mosaics, mixtures and colours at every step."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from growdet.models.detector import Detector
 from growdet.models.heads import Head
 from growdet.models.heads.yolo import STRIDES
 from growdet.models.yolov9 import build_pgi
-from growdet.structures import Boxes, Target
+from growdet.structures import Boxes, Floats, Target
 from growdet.training.batches import Batch, BatchSource, PixelLoader
 from growdet.training.loop import Schedule, batch_norms
 from growdet.training.plan import Budget
@@ -32,9 +33,11 @@ from growdet.training.sizing import choose_tile, image_side, small_object_side
 SIZES = range(256, 641, 32)  # the input sizes to choose from
 TILE_SIZE = 416
 OBJECT_PIXELS = 28  # the side that a smallish object should have in the input
-LEAST_VIEWS = 12_000  # the input is made smaller if the time would not allow this many
+LEAST_VIEWS = 12_000  # views are crops of the input if the time would not allow this many whole ones
+CROP_ROOM = 1.25  # the least side of such a crop, over that of a large object
 MOST_POOL = 50_000
 SCRATCH_RATE, PRETRAINED_RATE = 1e-2, 1.5e-3
+FROZEN_STEM_RATE = 4e-3  # where the first pretrained stages are frozen, and so safe from it
 # At YOLOv9's 0.03 the statistics trail far behind the weights of a short run. Averaging smooths them.
 NORM_MOMENTUM = 0.5
 
@@ -42,7 +45,7 @@ NORM_MOMENTUM = 0.5
 FULL_STRENGTH_EPOCHS = 200
 MOST_JITTER, MOST_MIXUP = 0.5, 0.15
 MOSAIC_UNTIL = 0.9  # of the run
-LARGE_OBJECT = 0.5  # of the image's width or height
+LARGE_OBJECT = 0.5  # of the view's width or height
 HUE, SATURATION, VALUE = 0.015, 0.7, 0.4  # the largest changes; that of hue is in turns
 
 
@@ -84,7 +87,7 @@ class AugmentedBatches:
         """`least` is the strength of augmentation at the start."""
         self.least = least
         self.recipe, self.samples, self.seed = recipe, samples, [recipe.run.seed, stream]
-        self.composer = Composer(samples, recipe.rule, usual_frame(samples, recipe.rule), recipe.may_mirror)
+        self.composer = Composer(samples, recipe.rule, recipe.frame(samples), recipe.may_mirror)
         self.order = lru_cache(maxsize=1)(self._order)
 
     def _order(self, epoch: int) -> np.ndarray:
@@ -139,7 +142,7 @@ class AugmentedRecipe(Recipe):
         return int(np.clip(left / self._seconds_at_size() / 2, self.views_a_step, MOST_POOL))
 
     def choose_input(self) -> tuple[int, int | None]:
-        """As large as small objects need, if the images have the pixels and there is time to learn."""
+        """As large as small objects need, if the images have the pixels."""
         asked, most = self.settings.imgsz, self.settings.most_imgsz
         if not most and (tile := choose_tile(self.dataset, asked or TILE_SIZE, asked or SIZES[-1])):
             return asked or TILE_SIZE, tile
@@ -149,11 +152,35 @@ class AugmentedRecipe(Recipe):
             OBJECT_PIXELS / small_object_side(self.dataset, relative=True),
             1.25 * image_side(self.dataset),
         ]
-        if (left := self.run.plan.seconds_left) is not None:
-            views = LEAST_VIEWS if self.untrained else LEAST_VIEWS / 4
-            sides.append(SIZES[0] * math.sqrt(left / views / self._seconds_a_view()))
         size = max((size for size in SIZES if size <= min(sides)), default=SIZES[0])
         return min(size, most or size), None
+
+    @cached_property
+    def crop_side(self) -> int:
+        """In a short run. A smaller input would save as much time, but would lose the small objects."""
+
+        def choose() -> int:
+            if (left := self.run.plan.seconds_left) is None:
+                return sys.maxsize
+            views = LEAST_VIEWS if self.untrained else LEAST_VIEWS / 4
+            affordable = SIZES[0] * math.sqrt(left / views / self._seconds_a_view())
+            large = np.quantile(np.concatenate([*map(self._object_sizes, self.dataset.labelled)]).max(1), 0.9)
+            return (
+                math.ceil(max(affordable, SIZES[0], CROP_ROOM * large) / self.rule.multiple)
+                * self.rule.multiple
+            )
+
+        return self.run.decide("crop side", choose)
+
+    def _object_sizes(self, sample: Sample) -> Floats:
+        """(N, 2) in pixels of the input."""
+        x1, y1, x2, y2 = self.rule.windows(sample.width, sample.height)[0]
+        _, affine = self.rule.frame(x2 - x1, y2 - y1)
+        return sample.boxes.objects.sizes * (affine.scale_x, affine.scale_y)
+
+    def frame(self, samples: Sequence[Sample]) -> Size:
+        width, height = usual_frame(samples, self.rule)
+        return min(width, self.crop_side), min(height, self.crop_side)
 
     def _seconds_a_view(self) -> float:
         """At the smallest size. Training takes about four times as long as the pass that is timed."""
@@ -175,12 +202,8 @@ class AugmentedRecipe(Recipe):
     @cached_property
     def mosaic_share(self) -> float:
         """A mosaic cuts large objects to pieces, which misleads a short run. This share of images has none."""
-
-        def suits(sample: Sample) -> bool:
-            x1, y1, x2, y2 = self.rule.windows(sample.width, sample.height)[0]
-            return bool((sample.boxes.objects.sizes < LARGE_OBJECT * np.array([x2 - x1, y2 - y1])).all())
-
-        return float(np.mean([suits(sample) for sample in self.dataset.labelled]))
+        most = LARGE_OBJECT * np.array(self.frame(self.dataset.labelled))
+        return float(np.mean([(self._object_sizes(sample) < most).all() for sample in self.dataset.labelled]))
 
     def may_mirror(self, sample: Sample) -> bool:
         """An image that is not fully labelled may hold any class. A mirror would swap left and right landmarks."""
@@ -237,13 +260,15 @@ class AugmentedRecipe(Recipe):
         return self.usual_epochs * len(self.dataset.labelled) * self._seconds_at_size()
 
     def _seconds_at_size(self) -> float:
-        return self._seconds_a_view() * (self.rule.size / SIZES[0]) ** 2
+        return self._seconds_a_view() * (min(self.rule.size, self.crop_side) / SIZES[0]) ** 2
 
     def schedule(self, budget: Budget) -> Schedule:
-        scratch = self.untrained and not self.model.family.pretrained_backbone
-        return Schedule(
-            SCRATCH_RATE if scratch else PRETRAINED_RATE, self.steps() * budget.work, budget.until
-        )
+        rate = PRETRAINED_RATE
+        if self.settings.verb == "train" and self.model.frozen_stages:
+            rate = FROZEN_STEM_RATE
+        elif self.untrained and not self.model.family.pretrained_backbone:
+            rate = SCRATCH_RATE
+        return Schedule(rate, self.steps() * budget.work, budget.until)
 
     def class_map(self, model: Detector, view: View) -> Tensor:
         with torch.no_grad(), self.run.device.autocast():

@@ -5,12 +5,11 @@ boxes show what else comes close, such as a kind of object that was not taught.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from growdet.evaluation.estimate import Unseen
 from growdet.inference.proposals import PhotoProposals, detect
 from growdet.models.card import LEAST_CONFIDENCE
 from growdet.models.detector import Detector
@@ -19,7 +18,6 @@ from growdet.training.validation import labelled_classes
 
 MOST_DISTRACTORS, LEAST_SCORE = 200, 0.005
 APART_IOU = 0.1  # a proposal that overlaps no label more is a distractor
-AFFORDABLE_AP = 0.005  # AP hardly counts the untaught objects that they reject, so they are worth this much
 
 type Scored = tuple[Tensor, Tensor]  # embeddings (M, D), and their scores (M,)
 
@@ -60,27 +58,8 @@ class Trial:
             )
         return _surest(parts)
 
-    def found(self, limit: int) -> list[Boxes]:
+    def found(self, distractors: Sequence[Scored], limit: int) -> list[Boxes]:
+        """With `distractors`, which must come from other photos."""
+        give_distractors(self.model, distractors)
         named = zip(self.photos, detect(self.model, self.photos, LEAST_CONFIDENCE, limit), strict=True)
         return [labelled_classes(photo.sample, boxes) for photo, boxes in named]
-
-
-def try_distractors(
-    tests: Sequence[tuple[Trial, Sequence[Scored]]], unseen: Unseen, classes: Sequence[str], limit: int
-) -> tuple[Unseen, bool]:
-    """`unseen` with what the trials find, and whether that is with distractors. Where labels are missing they harm.
-
-    Each trial comes with the distractors of other photos than its own.
-    """
-
-    def outcome() -> Unseen:
-        return replace(unseen, found=[boxes for trial, _ in tests for boxes in trial.found(limit)])
-
-    plain = outcome()
-    if not any(distractors for _, distractors in tests):
-        return plain, False
-    for trial, distractors in tests:
-        give_distractors(trial.model, distractors)
-    guarded = outcome()
-    before, after = (each.metrics(classes, 0.5, "boxes").ap for each in (plain, guarded))
-    return (guarded, True) if after >= before - AFFORDABLE_AP else (plain, False)

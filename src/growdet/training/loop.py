@@ -47,6 +47,8 @@ class Method(ABC):
 
     def __init__(self, model: Detector) -> None:
         self.model = model.requires_grad_()
+        for stage in model.frozen_stages:
+            stage.requires_grad_(False)
         self.ema = copy.deepcopy(model).eval().requires_grad_(False)  # it is what is kept, and any teacher
 
     @abstractmethod
@@ -55,11 +57,14 @@ class Method(ABC):
 
     def parameters(self) -> list[nn.Parameter]:
         """What the optimiser changes."""
-        return list(self.model.parameters())
+        frozen = {each for stage in self.model.frozen_stages for each in stage.parameters()}
+        return [each for each in self.model.parameters() if each not in frozen]
 
     def begin(self) -> None:
         """Set training modes. Override it to keep parts frozen."""
         self.model.train()
+        for stage in self.model.frozen_stages:
+            stage.eval()
 
     def measures(self) -> dict[str, float]:
         """More values for the log."""

@@ -10,7 +10,7 @@ from growdet.evaluation.estimate import Unseen
 from growdet.evaluation.metrics import detection_limit
 from growdet.models.detector import Detector
 from growdet.models.estimate import Source
-from growdet.training.distractors import Scored, Trial, try_distractors
+from growdet.training.distractors import Scored, Trial
 from growdet.training.plan import Stage
 from growdet.training.recipe import Recipe
 from growdet.training.validation import TESTING, detect_all, propose_all
@@ -42,6 +42,6 @@ def tested(
         )
         distractors = [Trial(on_cpu, photos).distractors()]
     trial = Trial(on_cpu, propose_all(model, recipe.loader, samples, TESTING, budget, limit))
-    unseen = Unseen([each.sample for each in trial.photos], [], source)
-    unseen, used = try_distractors([(trial, distractors)], unseen, dataset.classes, limit)
-    return unseen, distractors if used else []
+    return Unseen(
+        [each.sample for each in trial.photos], trial.found(distractors, limit), source
+    ), distractors

@@ -1,5 +1,6 @@
 """Any backbone of the timm library."""
 
+import logging
 import math
 import re
 from contextlib import suppress
@@ -72,6 +73,7 @@ class TimmBackbone(nn.Module):
         if not repo:
             raise ModelError(f"timm has no pretrained weights for '{self.name}': choose another backbone")
         file: Path = fetch(repo.rstrip("/"), "model.safetensors")
+        logging.getLogger("timm").setLevel(logging.ERROR)  # it lists the classifier's weights as unexpected
         source = {"file": str(file), "custom_load": False}
         self.network = _create(self.name, pretrained=True, pretrained_cfg_overlay=source)
 
@@ -85,3 +87,13 @@ class TimmBackbone(nn.Module):
             else F.interpolate(maps[tap], [side // stride for side in images.shape[2:]], mode="bilinear")
             for tap, stride in zip(self.taps, STRIDES, strict=True)
         ]
+
+
+class MobileNet(TimmBackbone):
+    def __init__(self) -> None:
+        super().__init__("mobilenetv4_conv_small.e2400_r224_in1k")
+
+    @property
+    def frozen_stages(self) -> list[nn.Module]:
+        """Those up to stride 8. They have 4% of its weights, and would take a third of a training step."""
+        return [self.network.conv_stem, self.network.bn1, *self.network.blocks[:2]]
