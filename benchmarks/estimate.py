@@ -49,9 +49,8 @@ def suite_row(data: Path, name: str, run: Path) -> Row:
     ap, (low, high) = evaluate(truths, found, model.classes, 0.5).ap, model.card.estimate.ap_range
 
     def f1(threshold: float) -> float:
-        counts = evaluate(
-            truths, [each[each.scores >= threshold] for each in found], model.classes, threshold
-        ).counts
+        """Of the boxes that `predict` gives."""
+        counts = evaluate(truths, found, model.classes, threshold, nested=model.card.nested_labels).counts
         return 200 * counts.hits / (2 * counts.hits + counts.misses + counts.false_alarms)
 
     def firing(model: growdet.Model, *own: str) -> float:
@@ -73,7 +72,7 @@ def suite_row(data: Path, name: str, run: Path) -> Row:
         "range width": 100 * (high - low),
         "in range": float(low <= ap <= high),
         "F1": f1(model.card.threshold),
-        "best F1": max(map(f1, np.arange(0.05, 0.95, 0.025))),
+        "best F1": max(map(f1, np.arange(0.075, 0.95, 0.025))),
         "foreign": firing(model, name),
         "foreign after enroll": firing(grown, name, following),
     }

@@ -77,9 +77,8 @@ def cross_validate(
         for boxes in trial.found(distractors[:at] + distractors[at + 1 :], limit)
     ]
     samples = [sample for _, sample in scored]
-    return Unseen(
-        samples, found, "cross-validation", frozenset(untested), posteriors, of_folds=True
-    ), distractors
+    unseen = Unseen(samples, found, "cross-validation", frozenset(untested), posteriors, of_folds=True)
+    return unseen, distractors
 
 
 def _posteriors(model: Detector, sample: Sample, examples: Examples | None) -> Floats:

@@ -238,7 +238,8 @@ class PrototypeClassifier(Tables):
 
         if not len(self.counts):
             return []
-        size, rows = self.means.shape[1], range(len(self.counts))
+        size = self.means.shape[1]
+        has_distractors = self.has_distractors.tolist() or [False] * len(self.counts)
         distractors = self.distractors.cpu().half().view(-1, size)
         columns = (
             self.means.cpu(),
@@ -249,10 +250,7 @@ class PrototypeClassifier(Tables):
             by_class(self.negatives, self.negative_of, size),
             by_class(self.exemplars, self.exemplar_of, size),
             (self.shifts if len(self.shifts) else torch.zeros_like(self.means)).cpu(),
-            [
-                distractors if len(distractors) and self.has_distractors[row] else distractors[:0]
-                for row in rows
-            ],
+            [distractors if own else distractors[:0] for own in has_distractors],
             by_class(self.probes, self.probe_of, 2 * size + 2),
             *([self.gates.tolist()] if len(self.gates) else []),
         )

@@ -165,10 +165,8 @@ class AugmentedRecipe(Recipe):
             views = LEAST_VIEWS if self.untrained else LEAST_VIEWS / 4
             affordable = SIZES[0] * math.sqrt(left / views / self._seconds_a_view())
             large = np.quantile(np.concatenate([*map(self._object_sizes, self.dataset.labelled)]).max(1), 0.9)
-            return (
-                math.ceil(max(affordable, SIZES[0], CROP_ROOM * large) / self.rule.multiple)
-                * self.rule.multiple
-            )
+            side = max(affordable, SIZES[0], CROP_ROOM * large)
+            return math.ceil(side / self.rule.multiple) * self.rule.multiple
 
         return self.run.decide("crop side", choose)
 

@@ -24,9 +24,8 @@ type Scored = tuple[Tensor, Tensor]  # embeddings (M, D), and their scores (M,)
 
 def _surest(parts: Sequence[Scored]) -> Scored:
     embeddings, scores = map(torch.cat, zip((torch.zeros(0), torch.zeros(0)), *parts, strict=True))
-    rows = scores.argsort(descending=True, stable=True)[
-        : min(MOST_DISTRACTORS, int((scores > LEAST_SCORE).sum()))
-    ]
+    rows = scores.argsort(descending=True, stable=True)[:MOST_DISTRACTORS]
+    rows = rows[scores[rows] > LEAST_SCORE]
     return embeddings[rows], scores[rows]
 
 
@@ -53,9 +52,8 @@ class Trial:
             in_crowd = box_cover(boxes, labels.xyxy[labels.kinds != 0]).max(1, initial=0) > 0.5
             apart = torch.from_numpy((box_iou(boxes, labels.xyxy).max(1, initial=0) < APART_IOU) & ~in_crowd)
             embeddings = proposals.embeddings[apart].float()
-            parts.append(
-                (embeddings, proposals.objectness[apart] * self.model.classifier(embeddings).amax(1))
-            )
+            scores = proposals.objectness[apart] * self.model.classifier(embeddings).amax(1)
+            parts.append((embeddings, scores))
         return _surest(parts)
 
     def found(self, distractors: Sequence[Scored], limit: int) -> list[Boxes]:

@@ -42,6 +42,5 @@ def tested(
         )
         distractors = [Trial(on_cpu, photos).distractors()]
     trial = Trial(on_cpu, propose_all(model, recipe.loader, samples, TESTING, budget, limit))
-    return Unseen(
-        [each.sample for each in trial.photos], trial.found(distractors, limit), source
-    ), distractors
+    found = trial.found(distractors, limit)
+    return Unseen([each.sample for each in trial.photos], found, source), distractors
