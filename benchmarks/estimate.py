@@ -148,7 +148,8 @@ def main() -> None:
                 for n, row in rows.items()
                 if n not in OTHER_SCENES or key not in ("distance", "in range")
             ]
-            print(f"{kind}, mean {key}: {statistics.mean(counted):.2f}")
+            if counted:
+                print(f"{kind}, mean {key}: {statistics.mean(counted):.2f}")
 
 
 if __name__ == "__main__":
