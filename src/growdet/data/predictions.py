@@ -77,9 +77,10 @@ class _Stream:
     def write(self, results: Iterable[Result], file: IO[str]) -> None:
         try:
             for result in results:
-                file.write(self.text(result))
+                text = self.text(result)
+                self.count += 1  # first, since a signal's handler runs as soon as the write returns
+                file.write(text)
                 file.flush()
-                self.count += 1
         finally:
             file.write(self.ending())
 
