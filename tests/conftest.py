@@ -65,33 +65,17 @@ def made_once(tmp_path_factory):
     return folder_of
 
 
-@pytest.fixture(scope="session")
-def parts(made_once):
-    """The data.yaml of a few small generated pictures of nuts and keys."""
-    draw = partial(draw_dataset, classes=["nut", "key"], train=10, val=8, seed=0, size=SIZE)
-    return made_once("parts", draw) / "data.yaml"
+def drawn(name, classes, train, val, seed):
+    """A fixture that gives the data.yaml of a few small generated pictures."""
+    draw = partial(draw_dataset, classes=classes, train=train, val=val, seed=seed, size=SIZE)
+    return pytest.fixture(scope="session", name=name)(lambda made_once: made_once(name, draw) / "data.yaml")
 
 
-@pytest.fixture(scope="session")
-def more_parts(made_once):
-    """Other pictures, which also show gears and spanners."""
-    draw = partial(
-        draw_dataset, classes=["nut", "key", "gear", "spanner"], train=10, val=8, seed=1, size=SIZE
-    )
-    return made_once("more", draw) / "data.yaml"
-
-
-@pytest.fixture(scope="session")
-def few_parts(made_once):
-    """Half as many as `parts`, for a test that needs a run and not a good model."""
-    draw = partial(draw_dataset, classes=["nut", "key"], train=5, val=3, seed=0, size=SIZE)
-    return made_once("few", draw) / "data.yaml"
-
-
-@pytest.fixture(scope="session")
-def few_more_parts(made_once):
-    draw = partial(draw_dataset, classes=["nut", "key", "gear", "spanner"], train=4, val=3, seed=1, size=SIZE)
-    return made_once("few more", draw) / "data.yaml"
+parts = drawn("parts", ["nut", "key"], train=10, val=8, seed=0)
+more_parts = drawn("more_parts", ["nut", "key", "gear", "spanner"], train=10, val=8, seed=1)
+# For a test that needs a run and not a good model.
+few_parts = drawn("few_parts", ["nut", "key"], train=5, val=3, seed=0)
+few_more_parts = drawn("few_more_parts", ["nut", "key", "gear", "spanner"], train=4, val=3, seed=1)
 
 
 @pytest.fixture(scope="session")
@@ -103,10 +87,11 @@ def trained(own_cache, parts, made_once):
 @pytest.fixture(scope="session")
 def student_backbone():
     """The pretrained backbone of the model that `distill` makes. Not every mirror of the hub has it."""
-    from growdet.models.backbones.timm_model import MobileNet
+    from growdet.models.backbones.timm_model import TimmBackbone
+    from growdet.models.catalog import MOBILE_BACKBONE
 
     try:
-        (backbone := MobileNet()).load_pretrained()
+        (backbone := TimmBackbone(MOBILE_BACKBONE)).load_pretrained()
     except growdet.GrowdetError as error:
         pytest.skip(str(error))
     return backbone

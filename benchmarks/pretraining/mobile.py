@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from benchmarks.pretraining.corpus import read_corpus
 from benchmarks.pretraining.views import Views
@@ -21,6 +21,7 @@ from growdet.methods.supervised import Supervised
 from growdet.models import catalog
 from growdet.models.device import Device
 from growdet.models.file import write_tensors
+from growdet.models.heads.points import CLASS_GAIN
 from growdet.models.starting import MOBILE_START, SCRATCH, starting_model
 from growdet.training.batches import Batch
 from growdet.training.loop import Loop, Schedule
@@ -31,12 +32,6 @@ BATCH, RATE, SIDE = 8, 8e-3, 256
 
 
 class AnyObject(Supervised):
-    def parameters(self) -> list[nn.Parameter]:
-        return [*self.model.neck.parameters(), *self.model.head.parameters()]
-
-    def begin(self) -> None:
-        self.model.train().backbone.eval().requires_grad_(False)
-
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         batch = self.batches(step, progress)
         targets = [
@@ -64,6 +59,7 @@ def main() -> None:
     with Terminal() as terminal:
         run = Run(arguments.run / "mobile", device, 0, terminal, threading.Event(), Plan(time.monotonic()))
         model = device.place(starting_model(catalog.MOBILE, SCRATCH, ["object"]))
+        model.head.class_gain = CLASS_GAIN
         model = Loop(AnyObject(model, batches), Schedule(RATE, arguments.steps), run).fit()
     tensors = {name: each for name, each in model.state_dict().items() if not name.startswith("backbone.")}
     write_tensors(MOBILE_START, {name: each.half() for name, each in tensors.items() if each.ndim}, {})

@@ -46,7 +46,7 @@ def test_a_student_learns_in_a_few_steps_and_yolo_tools_take_it(student_backbone
     options = {"imgsz": 160, "batch": 5, "epochs": 10, "pgi": False, "memory": 0}
     student = growdet.train(parts, model="yolov9-mobile", out=tmp_path / "run", **options)
     assert student.metrics.ap50 > 0.5
-    for own, published in zip(student.detector.frozen_stages, student_backbone.frozen_stages, strict=True):
-        torch.testing.assert_close(own.state_dict(), published.state_dict(), atol=0, rtol=0)
+    own, published = student.detector.backbone.state_dict(), student_backbone.state_dict()
+    torch.testing.assert_close(own, published, atol=0, rtol=0)
     exported = growdet.load(student.export(tmp_path / "student.onnx", layout="yolo"))
     assert exported.eval(parts).ap50 > 0.5

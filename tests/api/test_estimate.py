@@ -71,12 +71,13 @@ def test_a_validation_split_gives_the_estimate(trained, parts):
     assert estimate.ap == pytest.approx(growdet.evaluate(trained, parts).ap, abs=0.03)
 
 
-def test_a_slow_family_is_tested_on_a_held_out_part(more_parts, tmp_path):
+@pytest.mark.parametrize(("photos", "held"), [(18, 4), (10, 3)])
+def test_a_slow_family_is_tested_on_a_held_out_part(more_parts, tmp_path, photos, held):
     samples = [*read_dataset(more_parts).samples, *read_dataset(more_parts, purpose="eval").samples]
-    data = alone(read_dataset(more_parts), tmp_path / "data", samples)
+    data = alone(read_dataset(more_parts), tmp_path / "data", samples[:photos])
     options = {"model": "yolov9-t", "start": "scratch", "imgsz": 64, "pgi": False, "memory": 0}
     estimate = growdet.train(data, out=tmp_path / "run", epochs=1, batch=9, **options).card.estimate
-    assert (estimate.source, estimate.images) == ("held-out", 4)
+    assert (estimate.source, estimate.images) == ("held-out", held)
 
 
 def test_no_score_is_shown_for_too_few_photos_or_for_those_already_taught(

@@ -21,11 +21,13 @@ from growdet.data.reading import read_dataset
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.models import catalog
+from growdet.models.starting import starting_model
 from growdet.progress import SILENT, Watcher
 from growdet.training.run import SETTINGS_FILE
 
 LEAST_SIZE, TIMED_SIZE = 96, 320  # pixels
-TIMING_SECONDS, TIMING_SHARE = 15, 0.1  # kept from training, to compile and time both models
+TIMING_SECONDS, TIMING_SHARE = 8, 0.1  # kept from training, to compile and time the student
+MOST_TIMINGS, ENOUGH_SECONDS = 5, 0.5  # for one model
 
 
 def distill(
@@ -53,6 +55,7 @@ def distill(
     The other options are those of `growdet.train`.
     """
     given = keywords(locals(), "model", "sources", "out", "fps")
+    started = started or time.monotonic()
     if fps is not None and not 0 < fps < math.inf:
         raise GrowdetError(f"--fps is {fps}, and must be more than 0")
     teacher = load(model, device=device, precision=precision)
@@ -65,7 +68,8 @@ def distill(
         )
     reserved = min(TIMING_SECONDS, TIMING_SHARE * 60 * (minutes or 0))
     given |= {"verb": "train", "model": catalog.MOBILE, "pgi": False}
-    given["started"] = (started or time.monotonic()) - reserved
+    given["started"] = started - reserved
+    teacher_ms = _milliseconds(teacher)
     if fps:
         given["most_imgsz"] = _size_for(fps, teacher)
     with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
@@ -78,7 +82,13 @@ def distill(
             data = label(teacher, *sources, out=Path(folder, "labelled"), watcher=watcher)
             given |= {"data": data, "model_labelled": True}
         student = train_with(out, given, teacher, [Path(each) for each in sources if Path(each).is_file()])
-    _compare(teacher, student, fps, watcher)
+    student_ms = _milliseconds(student)
+    watcher.say(f"Teacher: {_summary(teacher, teacher_ms)}")
+    watcher.say(f"Student: {_summary(student, student_ms)}")
+    if fps and (reached := 1000 / student_ms) < fps:
+        watcher.warn(
+            f"the student does {reached:.0f} frames a second, not {fps:g}: ask for more, or export --int8"
+        )
     return student
 
 
@@ -105,17 +115,18 @@ def _training_data(teacher: Model) -> dict[str, Any]:
 
 def _milliseconds(model: Model) -> float:
     """The median time of a prediction on a frame of video."""
-    frame, times = Image.linear_gradient("L").resize((640, 480)).convert("RGB"), []
-    for _ in range(6):
+    frame, times = Image.linear_gradient("L").resize((640, 480)).convert("RGB"), list[float]()
+    model.predict(frame)  # the first one compiles
+    while len(times) < MOST_TIMINGS and sum(times) < ENOUGH_SECONDS:
         began = time.perf_counter()
         model.predict(frame)
         times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times[1:])
+    return 1000 * statistics.median(times)
 
 
 def _size_for(fps: float, teacher: Model) -> int:
     """The largest input at which a student is that fast. Its time goes with the input's area."""
-    blank = catalog.build_named(catalog.MOBILE, teacher.classes).eval()
+    blank = starting_model(catalog.MOBILE, None, teacher.classes).eval()
     blank.card = blank.card.but(input=replace(blank.card.input, size=TIMED_SIZE))
     fastest = 1000 / _milliseconds(Model(blank, None, *teacher.device_options))
     size = int(TIMED_SIZE * math.sqrt(fastest / fps) // 32 * 32)
@@ -125,12 +136,7 @@ def _size_for(fps: float, teacher: Model) -> int:
     return size
 
 
-def _compare(teacher: Model, student: Model, fps: float | None, watcher: Watcher) -> None:
-    for role, model in ("Teacher", teacher), ("Student", student):
-        estimate, spent = model.card.estimate, _milliseconds(model)
-        accuracy = f"{100 * estimate.ap:.0f} AP on {estimate.basis}" if estimate else "accuracy not tested"
-        watcher.say(f"{role}: {model.card.architecture}, {spent:.0f} ms a frame here; {accuracy}")
-    if fps and spent > 1000 / fps:
-        watcher.warn(
-            f"the student does {1000 / spent:.0f} frames a second, not {fps:g}: ask for more, or export --int8"
-        )
+def _summary(model: Model, milliseconds: float) -> str:
+    estimate = model.card.estimate
+    accuracy = f"{100 * estimate.ap:.0f} AP on {estimate.basis}" if estimate else "accuracy not tested"
+    return f"{model.card.architecture}, {milliseconds:.0f} ms a frame here; {accuracy}"

@@ -88,11 +88,8 @@ def assess(card: Card, unseen: Unseen, classes: Sequence[str]) -> tuple[Card, Un
         unseen = replace(unseen, found=[calibrated(boxes, calibration, classes) for boxes in unseen.found])
         # With calibrated scores, F1 is best at half of its best value. That is far steadier than its peak's place.
         threshold = unseen.for_final_model(best_f1(unseen.truths, unseen.merged(card.task), card.task)) / 2
-        calibration = calibration.shifted(-unseen.shortfall)  # the final model is that much surer of any box
-        if unseen.of_folds:
-            calibration = calibration.model_copy(
-                update={"slope": round(calibration.slope / FINAL_SHARPNESS, 4)}
-            )
+        if unseen.of_folds:  # the final model is surer of any box
+            calibration = calibration.adjusted(-unseen.shortfall, 1 / FINAL_SHARPNESS)
         card = card.but(calibration=calibration, threshold=round(float(np.clip(threshold, *THRESHOLDS)), 3))
     metrics = unseen.metrics(classes, card.threshold * (card.task != "classification"), card.task)
     return card.but(estimate=estimate(unseen, metrics, classes, card.task)), unseen, metrics

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.folds import FOLDS, checksums, hold_out, near_copies, split_folds
 from growdet.data.pool import Pool
-from growdet.evaluation.estimate import Unseen, enough_to_test
+from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen, enough_to_test
 from growdet.evaluation.report import Section
 from growdet.methods.cross_validation import cross_validate
 from growdet.methods.episodes import train_generator
@@ -115,9 +115,11 @@ def _test_parts(recipe: Recipe, data: Data) -> tuple[list[Sample], list[list[Sam
     every = near_copies(samples, data.training.crops)
     groups, held = [group for group in every if not _already_taught(group, recipe)], []
     if data.pool or not crosses:
-        count = min(math.ceil(HELD_SHARE * len(samples)), MOST_HELD)
+        count = min(max(math.ceil(HELD_SHARE * len(samples)), 0 if crosses else LEAST_PHOTOS), MOST_HELD)
         # Photos that both models have been taught give no estimate, but can still show that a pool does harm.
         held = hold_out(groups, count, run.seed) or hold_out(every if data.pool else [], count, run.seed)
+    if not (data.pool or enough_to_test(sample.boxes for sample in held)):
+        held = []
     if not run.decide("tests on training images", lambda: not (run.resumed and run.has_checkpoints)):
         return held if data.pool else [], []  # a run that an earlier release began has seen them all
     hidden = set(held)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from growdet.models.detector import Detector
 
 DEFAULT, POINTS, MOBILE, TIMM = "grow-s", "grow-points", "yolov9-mobile", "timm:"
+MOBILE_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"  # timm's name
 LOCATOR_VERSION = 2  # the first had no refiner, and bins that were a stride apart
 
 
@@ -55,6 +56,7 @@ class Family:
     encoder: EncoderSpec | None = None
     proposes: bool = False  # it finds boxes before it names them, so they can be cached and named again
     pretrained_backbone: bool = False  # from timm, even in a model that has no training of its own
+    frozen_backbone: bool = False  # training leaves its weights and statistics alone
     pgi: bool = False  # it trains with an auxiliary branch
     turns_cosine: bool = False  # `learn` swaps its linear class layers for cosine ones
     traceable: bool = False  # `predict` may compile it with no check; `export` checks every graph
@@ -95,7 +97,7 @@ FAMILIES: dict[str, Family] = {
         proposes=False,
     ),
     **{f"yolov9-{size}": _YOLOV9 for size in "tsmce"},
-    MOBILE: replace(_YOLOV9, pretrained_backbone=True),
+    MOBILE: replace(_YOLOV9, pretrained_backbone=True, frozen_backbone=True),
     TIMM: replace(_YOLOV9, pretrained_backbone=True, traceable=False),
     **dict.fromkeys(["dense-r18", "dense-r50"], Family("dense", _LETTERBOX, pretrained_backbone=True)),
     **dict.fromkeys(["centernet-r18", "centernet-r50"], _CENTERNET),

@@ -53,11 +53,6 @@ class Detector(nn.Module):
         self.generator: nn.Module | None = None  # of ONCE's class codes, for enrolment alone
 
     @property
-    def frozen_stages(self) -> Sequence[nn.Module]:
-        """Of the backbone. Training leaves their weights and statistics alone."""
-        return getattr(self.backbone, "frozen_stages", ())
-
-    @property
     def family(self) -> Family:
         return family_of(self.card.architecture)
 

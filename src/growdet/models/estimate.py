@@ -84,9 +84,10 @@ class Calibration(BaseModel):
     def biases(self, classes: list[str]) -> list[float]:
         return [self.class_biases.get(name, self.bias) for name in classes]
 
-    def shifted(self, logits: float) -> Calibration:
+    def adjusted(self, logits: float, slope_factor: float = 1.0) -> Calibration:
         own = {name: round(bias + logits, 4) for name, bias in self.class_biases.items()}
-        return Calibration(slope=self.slope, bias=round(self.bias + logits, 4), class_biases=own)
+        slope = round(self.slope * slope_factor, 4)
+        return Calibration(slope=slope, bias=round(self.bias + logits, 4), class_biases=own)
 
     def raw(self, score: float) -> float:
         """The network's score that gives this final one, for a class with no bias of its own."""

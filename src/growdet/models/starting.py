@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 from growdet.errors import ModelError
 from growdet.models import catalog, published
@@ -22,10 +21,9 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
         catalog.family_of(name)
     if start is None and name and name in published.SIZES.values():
         return with_classes(published.coco_model(name), classes)
-    if start is None and name == catalog.MOBILE:
-        return _mobile(classes)
     if start == SCRATCH or (start is None and name not in (None, catalog.DEFAULT)):
-        model = catalog.build_named(name or catalog.DEFAULT, classes)
+        is_mobile = start is None and name == catalog.MOBILE
+        model = _mobile(classes) if is_mobile else catalog.build_named(name or catalog.DEFAULT, classes)
         if isinstance(model.backbone, TimmBackbone):
             model.backbone.load_pretrained()
         return model
@@ -39,11 +37,10 @@ def starting_model(name: str | None, start: str | None, classes: Sequence[str]) 
 
 
 def _mobile(classes: Sequence[str]) -> Detector:
-    """Each class starts with an equal share of every object."""
+    """With its pretrained neck and head. Each class starts with an equal share of every object."""
     tensors, _ = read_tensors(MOBILE_START)
     width = tensors["head.class_layers.0.weight"].shape[1]
     model = catalog.build_named(catalog.MOBILE, classes, class_width=width)
-    cast(TimmBackbone, model.backbone).load_pretrained()
     own = model.state_dict()
     for name, tensor in tensors.items():
         is_class_bias = name.startswith("head.class_layers.") and name.endswith(".bias")

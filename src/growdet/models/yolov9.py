@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 from growdet.errors import ModelError
 from growdet.models.backbones.gelan import Gelan, GelanShape, TwinGelan
-from growdet.models.backbones.timm_model import MobileNet, TimmBackbone
+from growdet.models.backbones.timm_model import TimmBackbone
 from growdet.models.blocks import AConv, ADown
 from growdet.models.card import Card
-from growdet.models.catalog import MOBILE, TIMM
+from growdet.models.catalog import MOBILE, MOBILE_BACKBONE, TIMM
 from growdet.models.detector import Detector
 from growdet.models.heads.yolo import COSINE, YoloHead
 from growdet.models.necks.gelan import GelanNeck, NeckShape, TopDown
 from growdet.models.pgi import Pgi, SecondBackbone
 
 TIMM_NECK = NeckShape((64, 96, 128), (48, 64), AConv, 1)
+MOBILE_CLASS_GAIN = 2.0  # its pretrained head has learnt boxes, and nothing of classes
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,11 @@ def build(card: Card) -> Detector:
         backbone, shape = (TwinGelan if size.twin else Gelan)(size.backbone), size.neck
     else:
         name, shape = card.architecture, TIMM_NECK
-        backbone = MobileNet() if name == MOBILE else TimmBackbone(name.removeprefix(TIMM))
+        backbone = TimmBackbone(MOBILE_BACKBONE if name == MOBILE else name.removeprefix(TIMM))
     neck = GelanNeck(backbone.channels, shape)
     head = YoloHead(neck.channels, len(card.classes), width)
+    if card.architecture == MOBILE:
+        head.class_gain = MOBILE_CLASS_GAIN
     if card.options.get(COSINE):
         head.make_cosine()
     return Detector(card.with_options(class_width=head.class_width), backbone, neck, head)

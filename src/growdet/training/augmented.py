@@ -37,7 +37,8 @@ LEAST_VIEWS = 12_000  # views are crops of the input if the time would not allow
 CROP_ROOM = 1.25  # the least side of such a crop, over that of a large object
 MOST_POOL = 50_000
 SCRATCH_RATE, PRETRAINED_RATE = 1e-2, 1.5e-3
-FROZEN_STEM_RATE = 4e-3  # where the first pretrained stages are frozen, and so safe from it
+# A frozen backbone is safe from a high rate, and its cheap steps make small batches pay.
+FROZEN_BACKBONE_RATE, FROZEN_BACKBONE_BATCH = 4e-3, 4
 # At YOLOv9's 0.03 the statistics trail far behind the weights of a short run. Averaging smooths them.
 NORM_MOMENTUM = 0.5
 
@@ -125,7 +126,8 @@ class AugmentedRecipe(Recipe):
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.untrained = not model.card.lineage
-        self.views_a_step = settings.batch or self.usual_batch * (1 if run.device.kind == "cpu" else 2)
+        usual = FROZEN_BACKBONE_BATCH if model.family.frozen_backbone else self.usual_batch
+        self.views_a_step = settings.batch or usual * (1 if run.device.kind == "cpu" else 2)
         super().__init__(model, dataset, settings, run)
         for norm in batch_norms(model):
             norm.momentum = NORM_MOMENTUM
@@ -262,8 +264,8 @@ class AugmentedRecipe(Recipe):
 
     def schedule(self, budget: Budget) -> Schedule:
         rate = PRETRAINED_RATE
-        if self.settings.verb == "train" and self.model.frozen_stages:
-            rate = FROZEN_STEM_RATE
+        if self.settings.verb == "train" and self.model.family.frozen_backbone:
+            rate = FROZEN_BACKBONE_RATE
         elif self.untrained and not self.model.family.pretrained_backbone:
             rate = SCRATCH_RATE
         return Schedule(rate, self.steps() * budget.work, budget.until)

@@ -47,8 +47,7 @@ class Method(ABC):
 
     def __init__(self, model: Detector) -> None:
         self.model = model.requires_grad_()
-        for stage in model.frozen_stages:
-            stage.requires_grad_(False)
+        model.backbone.requires_grad_(not model.family.frozen_backbone)
         self.ema = copy.deepcopy(model).eval().requires_grad_(False)  # it is what is kept, and any teacher
 
     @abstractmethod
@@ -57,14 +56,12 @@ class Method(ABC):
 
     def parameters(self) -> list[nn.Parameter]:
         """What the optimiser changes."""
-        frozen = {each for stage in self.model.frozen_stages for each in stage.parameters()}
+        frozen = set(self.model.backbone.parameters() if self.model.family.frozen_backbone else ())
         return [each for each in self.model.parameters() if each not in frozen]
 
     def begin(self) -> None:
         """Set training modes. Override it to keep parts frozen."""
-        self.model.train()
-        for stage in self.model.frozen_stages:
-            stage.eval()
+        self.model.train().backbone.train(not self.model.family.frozen_backbone)
 
     def measures(self) -> dict[str, float]:
         """More values for the log."""

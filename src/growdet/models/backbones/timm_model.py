@@ -87,13 +87,3 @@ class TimmBackbone(nn.Module):
             else F.interpolate(maps[tap], [side // stride for side in images.shape[2:]], mode="bilinear")
             for tap, stride in zip(self.taps, STRIDES, strict=True)
         ]
-
-
-class MobileNet(TimmBackbone):
-    def __init__(self) -> None:
-        super().__init__("mobilenetv4_conv_small.e2400_r224_in1k")
-
-    @property
-    def frozen_stages(self) -> list[nn.Module]:
-        """Those up to stride 8. They have 4% of its weights, and would take a third of a training step."""
-        return [self.network.conv_stem, self.network.bn1, *self.network.blocks[:2]]

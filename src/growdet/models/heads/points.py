@@ -67,7 +67,11 @@ class PointOutputs:
 
 
 def point_loss(
-    outputs: PointOutputs, targets: Sequence[Target], positives: Assignment, classes: int | None
+    outputs: PointOutputs,
+    targets: Sequence[Target],
+    positives: Assignment,
+    classes: int | None,
+    class_gain: float = CLASS_GAIN,
 ) -> dict[str, Tensor]:
     """Class, CIoU and distribution focal losses. `classes` is None for a class-agnostic score."""
     image, point = positives.image, positives.point
@@ -90,7 +94,7 @@ def point_loss(
     two_hot = (1 - (reach.clamp(0, BINS - 1.01)[..., None] - bins).abs()).clamp(min=0)
     focal = -(two_hot * sides.float().unflatten(-1, (4, BINS)).log_softmax(-1)).sum(-1).mean(-1)
     return {
-        "class": CLASS_GAIN * score / total,
+        "class": class_gain * score / total,
         "box": BOX_GAIN * (share * box).sum(),
         "dfl": DFL_GAIN * (share * focal).sum(),
     }

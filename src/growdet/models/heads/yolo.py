@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from growdet.models.blocks import Conv
 from growdet.models.cosine import CosineLayer
 from growdet.models.heads import AtObjects, Candidates, Head
-from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
+from growdet.models.heads.points import BINS, CLASS_GAIN, PointOutputs, flatten_levels, point_loss
 from growdet.models.ops import best
 from growdet.structures import Target
 
@@ -26,6 +26,8 @@ class YoloOutputs:
 
 class YoloHead(Head):
     """`class_layers` holds one module per level. Any that maps (B, class_width, H, W) to logits will do."""
+
+    class_gain = CLASS_GAIN
 
     def __init__(self, channels: Sequence[int], classes: int, class_width: int | None = None) -> None:
         super().__init__()
@@ -69,7 +71,7 @@ class YoloHead(Head):
 
     def loss(self, outputs: YoloOutputs, targets: Sequence[Target]) -> dict[str, Tensor]:
         points = outputs.points
-        return point_loss(points, targets, points.assign(targets), points.logits.shape[-1])
+        return point_loss(points, targets, points.assign(targets), points.logits.shape[-1], self.class_gain)
 
     def at_objects(self, outputs: YoloOutputs, targets: Sequence[Target]) -> list[AtObjects]:
         positives, found, start = outputs.points.assign(targets), [], 0
