@@ -186,6 +186,14 @@ def test_a_class_of_base_takes_the_users_spelling_once():
         grown.enroll({"BOTTLE": [crop]})
 
 
+def test_base_learns_one_of_its_classes_under_the_users_spelling(few_parts, tmp_path):
+    data, base = tmp_path / "data", growdet.load("base")
+    write_dataset({"train": Dataset(["Bottle", "key"], read_dataset(few_parts).samples[:2])}, "coco", data)
+    grown = base.learn(data, out=tmp_path / "run", epochs=1, imgsz=112, memory=0)
+    assert grown.classes == [*(name.replace("bottle", "Bottle") for name in base.classes), "key"]
+    assert "bottle" in base.classes
+
+
 def test_the_everyday_classes_of_base_cost_a_new_class_little(few_more_parts):
     grown = growdet.enroll("base", few_more_parts)
     beside, alone = (each.eval(few_more_parts) for each in (grown, grown.forget(*grown.classes[:80])))

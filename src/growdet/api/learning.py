@@ -11,6 +11,7 @@ from growdet.api.runs import as_begun, check_task, close_run, finished_model, op
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.methods.continual import learn_after
+from growdet.methods.enrolment import respelt
 from growdet.methods.memory import Memory
 from growdet.models.locating import MEMORY_FOLDER
 from growdet.models.starting import with_classes
@@ -66,8 +67,8 @@ def learn(
     with run:
         if finished := finished_model(run):
             return finished
-        earlier = run.device.place(copy.deepcopy(source.detector))
-        read = read_data(settings, run, source.classes)
+        read = read_data(settings, run, source.classes, learner=source.detector)
+        earlier = run.device.place(copy.deepcopy(respelt(source.detector, read.training.classes)))
         check_task(source.detector, settings, read)
         before = _memory_of(source, read.training.classes, run)
         open_run(settings, run, read.training)

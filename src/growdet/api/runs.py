@@ -27,7 +27,7 @@ from growdet.errors import DataError, GrowdetError
 from growdet.evaluation.metrics import Metrics
 from growdet.files import PathLike, files_under, write_atomic
 from growdet.methods import lucir
-from growdet.methods.enrolment import refuse_near_names
+from growdet.methods.enrolment import refuse_near_names, spelt_like
 from growdet.methods.memory import Memory
 from growdet.methods.semi_supervised import ALONE_FILE, POOLED_FILE
 from growdet.methods.teaching import Data, Taught
@@ -144,8 +144,17 @@ def _as_model(detector: Detector, run: Run) -> Model:
     return Model(detector.cpu(), run.folder / MODEL_FILE, str(run.device.torch_device), run.device.precision)
 
 
-def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bool = False) -> Data:
-    """`earlier` are the classes of a model that teaches or learns. They come first, and DATA may lack them."""
+def read_data(
+    settings: Settings,
+    run: Run,
+    earlier: Sequence[str],
+    any_pool: bool = False,
+    learner: Detector | None = None,
+) -> Data:
+    """`earlier` are the classes of a model that teaches or learns. They come first, and DATA may lack them.
+
+    `learner` is the model that learns, if they are its classes.
+    """
     shared: dict[str, Any] = {
         "landmarks": settings.landmarks,
         "split": settings.split,
@@ -159,6 +168,7 @@ def read_data(settings: Settings, run: Run, earlier: Sequence[str], any_pool: bo
     if not any(counts.values()):
         raise DataError(f"{settings.data} has no boxes to learn from")
     shown = [name for name, count in counts.items() if count]
+    earlier = spelt_like(learner, shown) if learner else earlier
     refuse_near_names(earlier, shown)
     if missing := [name for name in counts if name not in shown and name not in earlier]:
         run.warn(f"no training box shows {', '.join(missing)}: the model cannot learn it from this data")

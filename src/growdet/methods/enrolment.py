@@ -39,13 +39,18 @@ def _folded(name: str) -> str:
     return "".join(name.casefold().split())
 
 
-def _respelt(model: Detector, names: Sequence[str]) -> Detector:
-    """`model`, with the everyday classes of base spelt as in `names`. The user did not choose base's spelling."""
+def spelt_like(model: Detector, names: Sequence[str]) -> list[str]:
+    """Its classes, with the everyday ones of base spelt as in `names`. The user did not choose base's spelling."""
     if not model.card.is_general:
-        return model
+        return list(model.card.classes)
     spelt = {_folded(name): name for name in names}
     pairs = zip(model.card.classes, model.classifier.enrolled.tolist(), strict=True)
-    classes = {old if own or old in names else spelt.get(_folded(old), old): old for old, own in pairs}
+    return [old if own or old in names else spelt.get(_folded(old), old) for old, own in pairs]
+
+
+def respelt(model: Detector, names: Sequence[str]) -> Detector:
+    """A shallow copy whose classes are `spelt_like` these."""
+    classes = dict(zip(spelt_like(model, names), model.card.classes, strict=True))
     model = copy.copy(model)
     model.card = model.card.with_classes(classes)
     return model
@@ -142,7 +147,7 @@ def enrol(
     It is tested on every class. If `supports` are some of the boxes of `labelled`, the test counts them all.
     """
     shown = [name for name, count in supports.box_counts().items() if count] if supports else []
-    model = _respelt(model, shown)
+    model = respelt(model, shown)
     known = model.card.classes
     refuse_near_names(known, shown)
     classes = list(dict.fromkeys([*known, *shown]))
