@@ -4,7 +4,8 @@
 
 The two models are a yolov9-t and a grow-s, trained on DATA_FOLDER/bccd. Each is scored at its own input size, and
 the yolov9-t is timed at 640 px. The peer is given its weights, so both sides run one network and find the same
-boxes. Each timed row is a process of its own. Needs Linux or macOS.
+boxes. Their newest nano model, with random weights, is timed beside a yolov9-mobile that has only been pretrained.
+Each timed row is a process of its own. Needs Linux or macOS.
 """
 
 import argparse
@@ -27,8 +28,11 @@ from growdet.data.reading import read_dataset
 from growdet.data.video import write_video
 from growdet.files import atomic
 from growdet.inference.libraries import SILENCE
+from growdet.models.catalog import MOBILE
+from growdet.models.starting import starting_model
 
 SEED, SINGLES, PHOTOS, FRAMES, COLD_RUNS = 0, 40, 24, 150, 3
+SHAPES = {"4x3": (480, 640), "16x9": (384, 640)}
 
 # Each side defines `boxes(source)`, the number found in each of its images.
 OURS = """
@@ -71,9 +75,15 @@ for key, own in model.model.state_dict().items():  # their box towers hold our f
     if key in tensors and tensors[key].shape != own.shape:
         tensors[key] = torch.block_diag(*tensors[key].flatten(1).chunk(4)).reshape(own.shape)
 assert not model.model.load_state_dict(tensors, strict=False).unexpected_keys
-for name, size in ("default", 640), ("4x3", (480, 640)), ("16x9", (384, 640)):
-    model.save(folder / f"{name}.pt")
-    ultralytics.YOLO(folder / f"{name}.pt").export(format="openvino", imgsz=size)
+"""
+THEIR_NANO = """
+import pathlib, sys, ultralytics
+folder, model = pathlib.Path(sys.argv[1]), ultralytics.YOLO("yolo26n.yaml")
+"""
+THEIR_EXPORTS = f"""
+for name, size in dict({SHAPES}, default=640).items():
+    model.save(path := folder / (name + ".pt"))
+    ultralytics.YOLO(path).export(format="openvino", imgsz=size)
 """
 THEIR_COLD = "import sys, ultralytics; ultralytics.YOLO(sys.argv[1]).predict(sys.argv[2], verbose=False)"
 
@@ -132,7 +142,12 @@ class Bench:
         detector = growdet.load(self.arguments.yolo).detector
         tensors = {their_name(key): tensor for key, tensor in detector.state_dict().items()}
         torch.save((tensors, detector.card.classes), folder / "tensors.pt")
-        measure([self.arguments.peer_python, "-c", THEIR_COPY, folder], folder.with_name("peer.log"))
+        self.their_files(THEIR_COPY, folder)
+
+    def their_files(self, script: str, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        command = [self.arguments.peer_python, "-c", script + THEIR_EXPORTS, folder]
+        measure(command, folder.with_name("peer.log"))
 
     @cached_property
     def theirs(self) -> Path:
@@ -142,6 +157,10 @@ class Bench:
         kind, _, variant = name.partition(" ")
         if kind == "theirs":
             return str(self.theirs / variant)
+        if kind == "theirs-nano":
+            return str(Path(self.made("nano", partial(self.their_files, THEIR_NANO)), variant))
+        if kind == MOBILE:
+            return self.made(MOBILE, growdet.Model(starting_model(MOBILE, None, ["object"]).eval()).save)
         source = {"yolov9-t": self.arguments.yolo, "grow-s": self.arguments.grow, "base": "base"}[kind]
         if "640" in variant:
             source = self.made("yolov9-t-640", self.at_640)
@@ -212,11 +231,16 @@ class Bench:
                 self.row(f"one image, {model}, {name}", self.timed, "one image", model + size + form, options)
         self.row("one image, theirs, default", self.timed, "one image", "theirs default.pt", {})
         self.row("one image, theirs, every core", self.timed, "one image", "theirs default.pt", same)
-        for kind, shape, size in ("photos", "4x3", (480, 640)), ("video", "16x9", (384, 640)):
+        for kind, shape in ("photos", "4x3"), ("video", "16x9"):
             self.row(f"{kind}, yolov9-t, default", self.timed, kind, "yolov9-t 640", {})
             self.row(f"{kind}, theirs, OpenVINO", self.timed, kind, "theirs default_openvino_model", {})
-            fitted = f"theirs {shape}_openvino_model", {"imgsz": size}
+            fitted = f"theirs {shape}_openvino_model", {"imgsz": SHAPES[shape]}
             self.row(f"{kind}, theirs, OpenVINO exported at {shape}", self.timed, kind, *fitted)
+        for kind, shape in ("one image", "4x3"), ("photos", "4x3"), ("video", "16x9"):
+            self.row(f"{kind}, {MOBILE}", self.timed, kind, MOBILE, {})
+            self.row(f"{kind}, theirs, nano", self.timed, kind, "theirs-nano default.pt", {})
+            fitted = f"theirs-nano {shape}_openvino_model", {"imgsz": SHAPES[shape]}
+            self.row(f"{kind}, theirs, nano, OpenVINO exported at {shape}", self.timed, kind, *fitted)
         self.row("cold, help", self.cold, None)
         self.row("cold, theirs", self.cold, "theirs default.pt")
         for model in ("yolov9-t 640", "base"):
