@@ -1,4 +1,4 @@
-"""The docs name only commands, flags and pages that exist, and their examples run."""
+"""The docs name only commands, flags, pages and headings that exist, and their examples run."""
 
 import re
 import shlex
@@ -40,12 +40,20 @@ def words_of(line):
     return shlex.split(line.rpartition("growdet ")[2])
 
 
+def anchors(page):
+    """Of its headings, as GitHub spells them."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     for line in (each for each in examples(page) if "\n" not in each):
         assert build_parser().parse_args(words_of(line)).verb == words_of(line)[0]
-    for link in re.findall(r"]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / link).exists(), link
+    for file, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 @pytest.fixture
