@@ -1,4 +1,4 @@
-"""Finding and opening images. Whatever is stored, what comes out is upright 8-bit RGB."""
+"""Opening images. Whatever is stored, what comes out is upright 8-bit RGB."""
 
 import hashlib
 import io
@@ -21,6 +21,7 @@ from PIL import ExifTags, Image
 from growdet.data.levels import Levels as Levels
 from growdet.data.levels import eight_bits, shared_levels, value_range
 from growdet.data.tiff import is_measurement, is_tiff, read_bands, tiff_pages
+from growdet.data.walking import find_files
 from growdet.errors import DataError, GrowdetError, import_extra
 from growdet.files import PathLike
 
@@ -96,7 +97,7 @@ class _Picture:
 
     @property
     def seconds(self) -> float:
-        """For which it is shown. It is known once the frame is decoded."""
+        """How long the frame is shown. Pillow knows it only after decoding."""
         if self.image.format == "TIFF":
             return _PAGE_SECONDS
         return (self.image.info.get("duration") or _USUAL_FRAME_MS) / 1000
@@ -123,7 +124,7 @@ class _Picture:
 
 
 class _Bands:
-    """The same for a page of a TIFF that tifffile reads."""
+    """A page of a TIFF that tifffile reads, with the interface of `_Picture`."""
 
     seconds = _PAGE_SECONDS
 
@@ -230,42 +231,15 @@ def levels_of(paths: Iterable[Path]) -> Levels | None:
     return shared_levels(ranges, fractions) if ranges else None
 
 
-def walk_files(folder: Path, suffixes: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder with its files that have one of these lower-case suffixes: sorted, and none hidden."""
-    wanted = tuple(suffixes)
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited:  # a link that leads back
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        yield parent, sorted(name for name in names if name.lower().endswith(wanted) and not is_hidden(name))
-
-
-def find_files(folder: Path, suffixes: Iterable[str]) -> list[Path]:
-    return [
-        file for parent, names in walk_files(folder, suffixes) for file in map(Path(parent).joinpath, names)
-    ]
-
-
 def find_images(folder: PathLike) -> list[Path]:
     return find_files(Path(folder), IMAGE_SUFFIXES)
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def content_hash(path: PathLike) -> str:
     """SHA-256 of the file's bytes."""
     try:
-        digest = hashlib.sha256()
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            while block := file.read(2**16):
-                digest.update(block)
-        return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
 
@@ -294,7 +268,7 @@ def _decoders(heif: bool) -> tuple[str, ...]:
 
 
 def _pictures(file: IO[bytes], heif: bool) -> Generator[_Picture | _Bands]:
-    """Each is good until the next is taken."""
+    """The frames or pages of a file. They share one open image, so each is valid only until the next is taken."""
     if is_tiff(file):
         image = None
         with tiff_pages(file) as pages:
@@ -417,7 +391,7 @@ def _is_transparency(alpha: NDArray[Any]) -> bool:
 
 
 def _decode_deep_png(file: IO[bytes], mode: str) -> _Values:
-    """Pillow keeps only the high byte of each value. Told of another layout, it gives the low."""
+    """Pillow keeps only the high byte of each value. Read again as little-endian, the file gives the low byte."""
 
     def read_as(layout: str) -> NDArray[np.uint16]:
         image: Any = Image.open(file, formats=["PNG"])

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from growdet.data.images import IMAGE_SUFFIXES, IN_MEMORY, Encoded, Levels, find_files, to_rgb
+from growdet.data.images import IMAGE_SUFFIXES, IN_MEMORY, Encoded, Levels, to_rgb
 from growdet.data.live import Live, live_source, read_live
 from growdet.data.video import VIDEO_SUFFIXES, Frame, read_frames
 from growdet.data.video import is_video as is_video
+from growdet.data.walking import find_files
 from growdet.errors import DataError
 from growdet.files import PathLike
 from growdet.progress import Watcher

@@ -15,7 +15,8 @@ from growdet.data.formats.recognising import open_source
 from growdet.data.formats.source import MODEL_LABELLED, Entry, Source, SplitFolders
 from growdet.data.formats.unread import LABEL_SUFFIXES
 from growdet.data.formats.yolo_layouts import YAML_SUFFIXES
-from growdet.data.images import find_images, walk_files
+from growdet.data.images import find_images
+from growdet.data.walking import walk_files
 from growdet.data.writing import DatasetFormat
 from growdet.errors import DataError
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from growdet.data.cleaning import unreadable
 from growdet.data.dataset import Sample
-from growdet.data.images import IMAGE_SUFFIXES, Levels, content_hash, inspect_image, read_image, walk_files
+from growdet.data.images import IMAGE_SUFFIXES, Levels, content_hash, inspect_image, read_image
 from growdet.data.video import VIDEO_SUFFIXES, frames_apart
+from growdet.data.walking import walk_files
 from growdet.errors import DataError
 from growdet.files import PathLike, atomic
 from growdet.workspace.store import user_folder

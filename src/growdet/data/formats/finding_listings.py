@@ -11,7 +11,8 @@ from growdet.data.formats.listing import Listing
 from growdet.data.formats.ndjson import Ndjson
 from growdet.data.formats.parsing import peek
 from growdet.data.formats.source import split_word
-from growdet.data.images import find_files, find_images, walk_files
+from growdet.data.images import find_images
+from growdet.data.walking import find_files, walk_files
 
 LISTINGS: tuple[type[Listing], ...] = (Ndjson, HuggingFace, LabelStudio, CreateMl, BoxCsv)
 _SUFFIXES = {suffix for reader in LISTINGS for suffix in reader.suffixes}

@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 from growdet.data.dataset import Problem
 from growdet.data.formats.source import plain_name, split_role
-from growdet.data.images import IMAGE_SUFFIXES, find_images, is_hidden
+from growdet.data.images import IMAGE_SUFFIXES, find_images
+from growdet.data.walking import is_hidden
 
 IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
 LABEL_FOLDERS = ("labels", "annotations", "label", "xmls", "xml")
@@ -25,7 +26,7 @@ def children(folder: Path, *suffixes: str) -> list[Path]:
     try:
         with os.scandir(folder) as found:
             names = [e.name for e in found if (e.name.lower().endswith(suffixes) if suffixes else e.is_dir())]
-    except OSError:
+    except OSError, ValueError:
         return []
     return [folder / name for name in sorted(names) if not is_hidden(name)]
 

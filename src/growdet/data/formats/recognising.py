@@ -23,8 +23,9 @@ from growdet.data.formats.locating import (
 from growdet.data.formats.parsing import peek
 from growdet.data.formats.source import Source, SplitFolders, main_split, split_role, split_word
 from growdet.data.formats.unread import LABEL_SUFFIXES, possible_label_files, why_unread
-from growdet.data.formats.yolo import label_files
-from growdet.data.images import IMAGE_SUFFIXES, find_files
+from growdet.data.formats.yolo_pairing import label_files
+from growdet.data.images import IMAGE_SUFFIXES
+from growdet.data.walking import find_files
 from growdet.errors import DataError
 from growdet.files import PathLike
 

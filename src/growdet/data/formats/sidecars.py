@@ -16,7 +16,7 @@ from growdet.data.formats.locating import (
 )
 from growdet.data.formats.parsing import noting
 from growdet.data.formats.source import WHOLE, Entry, Row, Source
-from growdet.data.images import find_files
+from growdet.data.walking import find_files
 
 Parsed = tuple[str, tuple[float, float], list[Row]]  # the image's name, its declared size, its rows
 

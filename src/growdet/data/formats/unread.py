@@ -7,7 +7,7 @@ from pathlib import Path
 from growdet.data.dataset import Problem
 from growdet.data.formats.box_csv import BoxCsv
 from growdet.data.formats.parsing import peek
-from growdet.data.images import walk_files
+from growdet.data.walking import walk_files
 from growdet.errors import DataError
 
 LABEL_SUFFIXES: tuple[str, ...] = (

@@ -4,23 +4,20 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from math import isfinite
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from growdet.data.dataset import Problem
-from growdet.data.formats.class_lists import NAME_FILES, ClassLists
+from growdet.data.formats.class_lists import ClassLists
 from growdet.data.formats.locating import (
-    IMAGE_FOLDERS,
     ImageIndex,
     child,
     exists,
     missing_image,
     places,
     portable,
-    shared_image,
     shared_stem,
 )
 from growdet.data.formats.parsing import (
@@ -45,7 +42,9 @@ from growdet.data.formats.source import (
     split_role,
 )
 from growdet.data.formats.unread import foreign_rows, row_format
-from growdet.data.images import IMAGE_SUFFIXES, find_images, walk_files
+from growdet.data.formats.yolo_pairing import label_folder, pairs_by_folder, pairs_by_stem, with_renamed
+from growdet.data.images import IMAGE_SUFFIXES, find_images
+from growdet.data.walking import walk_files
 from growdet.errors import DataError
 from growdet.structures import Boxes, Kind
 
@@ -54,7 +53,6 @@ KINDS_FILE = "ignored.json"
 OTHER_SPLITS = "splits"  # the YAML key under which growdet puts splits other than train, val and test
 ORIENTED = "yolo-obb"  # the format whose rows are the four corners of a rotated box
 RowStyle = Literal["box", "segment", "oriented"]
-_OTHER_FILES = {*NAME_FILES, "train.txt", "val.txt", "valid.txt", "test.txt"}
 _ROW_REMEDY = "write rows as 0 0.5 0.5 0.2 0.4"
 
 
@@ -145,7 +143,7 @@ class Yolo(Source):
             except DataError as error:
                 reason = str(error)
                 continue
-            if not place.is_dir() or any(_has_files(folder) for folder in (place, _label_folder(place))):
+            if not place.is_dir() or any(_has_files(folder) for folder in (place, label_folder(place))):
                 return None
             reason = f"{place} is empty"
         return reason
@@ -157,7 +155,7 @@ class Yolo(Source):
             tried = [place for place in tried if place.parent.name == split or place.parent not in self.roots]
         found = next((place for place in tried if exists(place)), None)
         if found is None and self.image_root:
-            found = next(filter(exists, map(_label_folder, tried)), None)
+            found = next(filter(exists, map(label_folder, tried)), None)
         if found is None:
             raise DataError(f"cannot find {part}: tried {', '.join(map(str, tried))}; correct the path")
         return found
@@ -174,16 +172,16 @@ class Yolo(Source):
     def _find_pairs(self, part: str, problems: list[Problem]) -> list[tuple[Path, str]]:
         place = self._locate(part)
         if place.suffix.lower() in IMAGE_SUFFIXES and place.is_file():
-            return _beside_or_apart([place])
+            return pairs_by_folder([place])
         if not place.is_dir():
             return self._listed(place, problems)
         if self.image_root:
             own = child(self.image_root, [place.name.lower(), place.parent.name.lower()])
             whole = len(self.splits) == 1 or own is not None
-            folder, labels = own or self.image_root, _label_folder(place)
-            pairs = _with_renamed(_by_stem(folder, labels), labels, folder, problems if whole else [])
+            folder, labels = own or self.image_root, label_folder(place)
+            pairs = with_renamed(pairs_by_stem(folder, labels), labels, folder, problems if whole else [])
             return [(image, label) for image, label in pairs if whole or exists(label)]
-        return _with_renamed(_beside_or_apart(find_images(place)), _label_folder(place), place, problems)
+        return with_renamed(pairs_by_folder(find_images(place)), label_folder(place), place, problems)
 
     def _listed(self, listing: Path, problems: list[Problem]) -> list[tuple[Path, str]]:
         roots = list(dict.fromkeys([listing.parent, *self.roots]))
@@ -191,7 +189,7 @@ class Yolo(Source):
         if self.image_root:  # exported without images: the list says only where the labels are
             pairs = []
             for name, image in ImageIndex([self.image_root]).match(names, listing, problems).items():
-                labels = [label for _, label in _beside_or_apart(places(name, roots))]
+                labels = [label for _, label in pairs_by_folder(places(name, roots))]
                 pairs.append((image, next(filter(exists, labels), labels[0])))
             return pairs
         images = []
@@ -201,7 +199,7 @@ class Yolo(Source):
                 images.append(Path(os.path.normpath(found)))
             else:
                 problems.append(missing_image(listing, name, roots))
-        return _beside_or_apart(images)
+        return pairs_by_folder(images)
 
     def _rows(self, file: str, names: Sequence[str], problems: list[Problem]) -> list[Row]:
         try:
@@ -303,80 +301,6 @@ def _without_commas(words: list[str]) -> list[str]:
     if not fields or (len(fields) != 5 and "." not in row):
         raise _BadRow("its decimal commas cannot be told from its separators", _ROW_REMEDY)
     return fields
-
-
-def _label_folder(images: Path) -> Path:
-    """The last "images" in the path becomes "labels", unless the labels lie beside the images."""
-    parts = images.parts
-    last = max((index for index, name in enumerate(parts) if name.lower() in IMAGE_FOLDERS), default=None)
-    apart = (
-        []
-        if last is None
-        else [Path(*parts[:last], name, *parts[last + 1 :]) for name in ("labels", "Labels")]
-    )
-    if found := next(filter(exists, [*apart, images / "labels"]), None):
-        return found
-    return apart[0] if last is not None and last >= len(parts) - 2 and not _holds_text(images) else images
-
-
-def _holds_text(folder: Path) -> bool:
-    with suppress(OSError, ValueError), os.scandir(folder) as entries:
-        return any(entry.name.endswith(".txt") for entry in entries)
-    return False
-
-
-def label_files(folder: Path) -> Iterator[str]:
-    """The paths of the text files that may hold labels."""
-    for parent, names in walk_files(folder, [".txt"]):
-        for name in names:
-            if name not in _OTHER_FILES and not name.lower().startswith(("readme", "license")):
-                yield f"{parent}{os.sep}{name}"
-
-
-def _beside_or_apart(images: Sequence[Path]) -> list[tuple[Path, str]]:
-    folders: dict[str, str] = {}
-    pairs = []
-    for image in images:
-        folder, _, name = str(image).rpartition(os.sep)
-        if folder not in folders:
-            folders[folder] = str(_label_folder(image.parent))
-        pairs.append((image, f"{folders[folder]}{os.sep}{name.rpartition('.')[0]}.txt"))
-    return pairs
-
-
-def _by_stem(images: Path, labels: Path) -> list[tuple[Path, str]]:
-    """Pair two trees, whose folders need not agree."""
-    stems = defaultdict(list)
-    for label in map(Path, label_files(labels)):
-        stems[label.stem].append(label)
-    pairs = []
-    for image in find_images(images):
-        found = stems[image.stem]
-        mirrored = labels / image.relative_to(images).with_suffix(".txt")
-        pairs.append((image, str(found[0] if len(found) == 1 else mirrored)))
-    return pairs
-
-
-def _with_renamed(
-    pairs: list[tuple[Path, str]], labels: Path, images: Path, problems: list[Problem]
-) -> list[tuple[Path, str]]:
-    """Give each label file that has no image to the image that it was named after, if that has none."""
-    by_image, index = dict(pairs), ImageIndex([images])
-    paired = set(by_image.values())
-    claims = defaultdict(list)
-    for label in label_files(labels):
-        if label not in paired:
-            stem = Path(label).stem
-            found = [image for image in index.by_stem(stem) if image.stem != stem]
-            if len(found) == 1 and not exists(by_image[found[0]]):
-                claims[found[0]].append(label)
-            else:
-                problems.append(missing_image(label, f"{stem}.*", [images]))
-    for image, files in claims.items():
-        by_image[image] = files[0]
-        if len(files) > 1:
-            problems.append(shared_image(image, files))
-    return list(by_image.items())
 
 
 def label_rows(boxes: Boxes, width: int, height: int, style: RowStyle = "box") -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from growdet.data.formats.class_lists import NAME_FILES
 from growdet.data.formats.source import Entry, split_role
-from growdet.data.images import walk_files
+from growdet.data.walking import walk_files
 from growdet.errors import DataError
 from growdet.files import atomic, refuse_existing
 from growdet.structures import Boxes
