@@ -12,6 +12,7 @@ import growdet
 from growdet.api.workspace import Workspace
 from growdet.data.reading import read_dataset
 from growdet.data.video import write_video
+from growdet.data.views import InputRule
 from growdet.methods.selection import Objects, most_useful
 from growdet.models import catalog
 
@@ -68,11 +69,23 @@ def test_next_prefers_objects_to_a_bare_picture(model, pool, tmp_path):
     assert len(chosen) == 2 and "a bare one.png" not in chosen
 
 
-def test_next_works_for_a_model_with_no_codes(pool, tmp_path):
+@pytest.fixture(scope="module")
+def yolo_model():
+    """Untrained. It takes the values of deep images from 0 to 4,000."""
     detector = catalog.build_named("yolov9-t", ["a"]).eval()
-    detector.card = detector.card.but(input=type(detector.card.input)(64, "letterbox", 32))
-    model = growdet.Model(detector, engine="torch")
-    assert len(names(growdet.label(model, pool, out=tmp_path / "out", next=3))) == 3
+    detector.card = detector.card.but(input=InputRule(64, "letterbox", 32, 4000, scaling="fixed"))
+    return growdet.Model(detector, engine="torch")
+
+
+def test_next_works_for_a_model_with_no_prototypes(yolo_model, pool, tmp_path):
+    assert len(names(growdet.label(yolo_model, pool, out=tmp_path / "out", next=3))) == 3
+
+
+def test_deep_frames_are_scaled_as_the_model_predicts_on_them(yolo_model, tmp_path):
+    page = Image.fromarray(np.full((48, 64), 1000, np.uint16))
+    page.save(tmp_path / "stack.tif", save_all=True, append_images=[page])
+    out = growdet.label(yolo_model, tmp_path / "stack.tif", out=tmp_path / "out")
+    assert [Image.open(each.path).getpixel((0, 0))[0] for each in read_dataset(out).samples] == [64, 64]
 
 
 def test_a_video_gives_a_frame_a_second(model, tmp_path):

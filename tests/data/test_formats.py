@@ -285,13 +285,14 @@ def test_labelme_shapes(tmp_path):
     shapes = labelme(
         {"shape_type": "rectangle", "points": [[60, 70], [40, 30]]},
         {"shape_type": "circle", "points": [[20, 20], [23, 24]]},
-        {"points": [[1, 1], [5, 1], [3, 4]], "group_id": 1},
+        {"points": [[1, 1], [5, 1], [3, 4]], "group_id": 1, "difficult": True},
         {"points": [[7, 7], [9, 7], [8, 9]], "group_id": 1},
         {"shape_type": "point", "points": [[5, 5]]},
     )
     image(tmp_path / "a.jpg"), put(tmp_path / "a.json", shapes)
     dataset = read_dataset(tmp_path)
     assert (corners(dataset), kinds(dataset)) == ([BOX, [15, 15, 25, 25], [1, 1, 9, 9]], ["not_a_box"])
+    assert len(dataset.samples[0].boxes.objects) == 2  # the group stays difficult
 
 
 def test_names_in_a_yaml_come_before_classes_txt(tmp_path):

@@ -1,6 +1,9 @@
+import io
+import os
 import socket
 import subprocess
 import sys
+import zipfile
 from urllib.parse import urlsplit
 
 import httpx
@@ -115,6 +118,16 @@ def test_a_bad_request_gets_a_reason(client):
         response = client.post(f"/api/{path}", json=body)
         assert response.is_client_error and reason in response.json()["detail"], path
     assert client.get("/api/picture?photo=0.jpg&box=900&box=900&box=999&box=999").status_code == 400
+
+
+def test_a_download_stores_photos_as_they_are_whatever_their_names(serve, folder):
+    name = os.fsdecode(b"caf\xe9")
+    image(folder / f"{name}.jpg"), put(folder / f"{name}.txt", "0 0.5 0.5 0.2 0.4")
+    with client_of(serve()[1]) as client:
+        url = client.post("/api/downloads", json={"what": "labels", "format": "yolo"}).json()["url"]
+        archive = zipfile.ZipFile(io.BytesIO(client.get(url).content))
+    assert archive.read("caf%E9.txt") == b"0 0.5 0.5 0.2 0.4"
+    assert archive.getinfo("caf%E9.jpg").compress_type == zipfile.ZIP_STORED
 
 
 def test_the_command_refuses_bad_input_in_one_line(cli, folder, truth, tmp_path):

@@ -9,7 +9,7 @@ from growdet.api.model import Model, ModelLike, load
 from growdet.api.predicting import check_conf, predict
 from growdet.data.dataset import Dataset, Sample
 from growdet.data.formats.source import WHOLE
-from growdet.data.images import content_hash, image_size
+from growdet.data.images import Levels, content_hash, image_size
 from growdet.data.inputs import Inputs
 from growdet.data.naming import UniqueStems
 from growdet.data.sources import is_video, media_paths
@@ -64,7 +64,7 @@ def label(
     labelled = sources if next else ()  # their labels are read, to pass over the images that have some
     claim_dataset_folder(out, Inputs(models=[loaded.path], sources=sources, data=labelled), overwrite)
     with tempfile.TemporaryDirectory(prefix="growdet-") as frames:
-        images = _images(sources, Path(frames), watcher)
+        images = _images(sources, Path(frames), loaded.card.input.levels, watcher)
         if next:
             images = _most_useful(loaded, _not_yet_labelled(images, sources, watcher), next, watcher)
         samples = []
@@ -77,7 +77,7 @@ def label(
     return Path(out)
 
 
-def _images(sources: Sequence[PathLike], frames: Path, watcher: Watcher) -> list[Path]:
+def _images(sources: Sequence[PathLike], frames: Path, levels: Levels, watcher: Watcher) -> list[Path]:
     """Each image once. The frames of videos are saved in the folder `frames`."""
     media: list[Path] = []
     for source in sources:
@@ -88,9 +88,10 @@ def _images(sources: Sequence[PathLike], frames: Path, watcher: Watcher) -> list
     stems = UniqueStems()
     for path in dict.fromkeys(media):
         try:
-            images += (
-                _each_second(path, frames / stems.take(path.stem), watcher) if is_video(path) else [path]
-            )
+            if is_video(path):
+                images += _each_second(path, frames / stems.take(path.stem), levels, watcher)
+            else:
+                images.append(path)
         except DataError as error:
             watcher.warn(f"skipped: {error}")
     if not images:
@@ -98,8 +99,8 @@ def _images(sources: Sequence[PathLike], frames: Path, watcher: Watcher) -> list
     return images
 
 
-def _each_second(video: Path, prefix: Path, watcher: Watcher) -> Iterator[Path]:
-    for frame in frames_apart(video, 1, watcher):
+def _each_second(video: Path, prefix: Path, levels: Levels, watcher: Watcher) -> Iterator[Path]:
+    for frame in frames_apart(video, 1, watcher, levels):
         frame.image.save(path := Path(f"{prefix}_{frame.number:06d}.jpg"), quality=95)
         watcher.advance(Progress(f"reading {video.name}", frame.done))
         yield path

@@ -25,9 +25,9 @@ class History:
         self.lost_training = bool(unfinished := store.fact("training"))
         if unfinished:
             self.abandon(store.home / unfinished)
-        in_use = store.fact("trained")
-        stored = store.fact("models") or ([in_use] if in_use else [])
-        self.models = [self._version(facts) for facts in stored if self._exists(facts)]  # oldest first
+        stored = store.fact("models") or [store.fact("trained")]  # 0.1.0 stored only the model in use
+        runs = (facts for facts in stored if facts and facts["run"] and self._exists(facts))
+        self.models = [self._version(facts) for facts in runs]  # oldest first
 
     def _exists(self, facts: dict[str, Any]) -> bool:
         if facts["run"]:
@@ -119,7 +119,7 @@ class History:
 
 
 def _within_bounds(models: list[ModelVersion], active: list[ModelVersion]) -> list[ModelVersion]:
-    """Trainings go before models that learnt by themselves, and newer before older.
+    """The models to keep in MOST_BYTES: first those of trainings, then those of rounds, the newest first.
 
     The `active` ones stay, and so do those that they started from.
     """

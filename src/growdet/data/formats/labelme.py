@@ -50,18 +50,19 @@ class LabelMe(Sidecars):
                     (x, y), radius = points[0], math.dist(*points)
                     points = [(x - radius, y - radius), (x + radius, y + radius)]
                 group = shape.get("group_id") if form == "polygon" else None
-                parts = [points] if form == "polygon" and self.outlines else []
+                kind = Kind.DIFFICULT if shape.get("difficult") is True else Kind.OBJECT
+                outline = polygon_outline(points) if form == "polygon" and self.outlines else None
+                row = outlined((name, *bounds(points), kind, None), outline)
                 if group is not None and (name, group) in groups:
-                    first = groups[name, group]
-                    box, earlier = (
-                        bounds([*points, rows[first][1:3], rows[first][3:5]]),
-                        outline_of(rows[first]),
-                    )
-                    rows[first] = outlined(
-                        (name, *box, 0, None), polygon_outline(*(earlier.parts if earlier else ()), *parts)
-                    )
+                    rows[groups[name, group]] = _merged(rows[groups[name, group]], row)
                 else:
-                    kind = Kind.DIFFICULT if shape.get("difficult") is True else Kind.OBJECT
-                    rows.append(outlined((name, *bounds(points), kind, None), polygon_outline(*parts)))
-                    groups[name, group] = len(rows) - 1
+                    groups[name, group] = len(rows)
+                    rows.append(row)
         return str(document.get("imagePath") or ""), size, rows
+
+
+def _merged(*pieces: Row) -> Row:
+    """One object from its pieces. It is difficult if any piece is."""
+    box = bounds([corner for row in pieces for corner in (row[1:3], row[3:5])])
+    parts = (part for outline in map(outline_of, pieces) if outline for part in outline.parts)
+    return outlined((pieces[0][0], *box, max(row[5] for row in pieces), None), polygon_outline(*parts))
