@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from label_files import BOX, image, put, yolo
 from PIL import Image
-from ui.workbench import fingerprint, photos
+from ui.workbench import fingerprint, photos, small_work  # noqa: F401
 
 import growdet
 from growdet.api.workspace import Edit, Mark, Workspace
@@ -44,6 +44,7 @@ def boxes_of(workspace, photo):
     return [(names[mark.label], list(mark.box)) for mark in workspace.labels.record(photo).marks]
 
 
+@pytest.mark.usefixtures("small_work")
 def test_each_answer_teaches_at_once_and_can_be_taken_back(workspace, truth, tmp_path):
     workspace.load_model()
     workspace.wait()
@@ -109,6 +110,7 @@ def test_watched_photos_are_read_first(tmp_path, trained):
         assert [each.name for each in workspace.labels.classes()] == ["nut", "key"]
 
 
+@pytest.mark.usefixtures("small_work")
 def test_training_takes_done_photos_alone_and_its_model_is_kept(tmp_path, truth, trained):
     folder, before = tmp_path / "photos", fingerprint(tmp_path / "photos")
     with Workspace(folder, trained) as workspace:
@@ -320,9 +322,9 @@ def test_photos_come_upright_whatever_their_names(tmp_path):
         draw(workspace, "caf\\xe9.png", "a", [[1, 2, 20, 30]])
 
 
+@pytest.mark.usefixtures("small_work")
 def test_the_second_whitening_follows_every_edit(workspace, truth):
     workspace.load_model()
-    workspace.wait()
 
     def vectors():
         return workspace.model().detector.classifier.second_whitening.vectors

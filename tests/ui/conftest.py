@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from ui.hands import PATIENCE
-from ui.workbench import photos, short_rounds  # noqa: F401
+from ui.workbench import photos, small_work  # noqa: F401
 
 from growdet.api.workspace import Workspace
 from growdet.ui.serving import running

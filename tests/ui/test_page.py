@@ -14,7 +14,7 @@ import pytest
 from label_files import put
 from playwright.sync_api import expect
 from ui.hands import PATIENCE, drag, name_it, press, saved
-from ui.workbench import fingerprint, finish
+from ui.workbench import fingerprint, finish, photos
 
 import growdet
 from growdet.data.reading import read_dataset
@@ -28,6 +28,7 @@ def download(page, what, folder):
     return path
 
 
+@pytest.mark.usefixtures("small_work")
 def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, tmp_path):
     before = fingerprint(folder)
     workspace, address = serve()
@@ -72,11 +73,15 @@ def test_from_bare_photos_to_a_model_and_a_data_set(serve, tab, folder, truth, t
     page.locator("#confidence").fill("0.2")
 
     page.set_viewport_size({"width": 960, "height": 600})
-    press(page, "t", "Enter")
-    expect(page.locator("#training-bar")).to_be_in_viewport()
-    expect(page.locator("#training-left")).to_contain_text("left")
-    page.locator("#cancel-train").click()
-    expect(page.locator("#training-stage")).to_have_text("Training cancelled")
+    with pytest.MonkeyPatch.context() as patch:  # this one runs until it is cancelled
+        patch.setattr(
+            workspace, "run_training", lambda *_, watcher, stop, **__: stop.wait() and watcher.commit()
+        )
+        press(page, "t", "Enter")
+        expect(page.locator("#training-bar")).to_be_in_viewport()
+        expect(page.locator("#training-left")).to_contain_text("left")
+        page.locator("#cancel-train").click()
+        expect(page.locator("#training-stage")).to_have_text("Training cancelled")
     page.locator("#open-train").click()
     page.locator("#minutes :checked").evaluate("choice => choice.value = 0.1")
     page.locator("#start-train").click()
@@ -210,7 +215,8 @@ def command(folder, port):
             process.kill()
 
 
-def test_edits_survive_a_second_tab_a_killed_server_and_a_reload(tab, folder, truth):
+def test_edits_survive_a_second_tab_a_killed_server_and_a_reload(tab, folder):
+    photos(folder, 1)
     with command(folder, 0) as (process, address):
         assert urlsplit(address).hostname == "127.0.0.1"
         first, second = tab(address), tab(address)

@@ -1,6 +1,7 @@
 """A folder of generated photos whose true boxes are known, for the tests of labelling."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from growdet.data.synthetic import draw_scene
 
 CLASSES = ["gear", "spanner"]
 SIZE = 320, 240
+INPUT_SIZE = 224
 
 
 def photos(folder, count=5):
@@ -41,10 +43,21 @@ def finish(workspace, photo, boxes):
 
 
 @pytest.fixture
-def short_rounds(monkeypatch):
-    """Rounds of learning that do the same small work on any machine."""
+def small_work(monkeypatch):
+    """Small inputs, and rounds and trainings that take the same few steps on any machine."""
+    from growdet.models.file import load_detector
+
+    def with_small_input(path):
+        detector = load_detector(path)
+        rule = detector.card.input
+        detector.card = detector.card.but(input=replace(rule, size=min(rule.size, INPUT_SIZE)))
+        return detector
+
+    monkeypatch.setattr("growdet.workspace.assistant.load_detector", with_small_input)
+    monkeypatch.setattr("growdet.training.cached.CachedRecipe.pass_seconds", 0.2)
+    monkeypatch.setattr("growdet.training.cached.CROP", 16)
     monkeypatch.setattr("growdet.workspace.online.MOST_VIEWS", 2)
     monkeypatch.setattr("growdet.workspace.online.CROP", 16)
-    monkeypatch.setattr("growdet.training.cached.CachedRecipe.choose_input", lambda _: (224, None))
+    monkeypatch.setattr("growdet.training.cached.CachedRecipe.choose_input", lambda _: (INPUT_SIZE, None))
     monkeypatch.setattr("growdet.training.cached.CachedRecipe.steps", lambda _: 12)
     monkeypatch.setattr("growdet.training.cached.CachedRecipe.batch_size", lambda *_: 2)

@@ -1,3 +1,3 @@
-from ui.workbench import short_rounds
+from ui.workbench import small_work
 
-__all__ = ["short_rounds"]
+__all__ = ["small_work"]

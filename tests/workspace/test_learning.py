@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from label_files import put, yolo
 from ui.workbench import SIZE, finish, photos
 
 import growdet
@@ -19,7 +20,7 @@ from growdet.workspace.marks import Finding
 from growdet.workspace.training import RoundSet
 from growdet.workspace.version import ModelVersion
 
-pytestmark = pytest.mark.usefixtures("short_rounds")
+pytestmark = pytest.mark.usefixtures("small_work")
 
 
 def learn(workspace, seconds=600):
@@ -174,6 +175,7 @@ def test_only_a_done_training_photo_starts_a_round(tmp_path):
     truth = photos(tmp_path, 2)
     with Workspace(tmp_path) as workspace:
         workspace.load_model()
+        workspace.wait()
 
         def seconds():
             earlier = workspace.learning
@@ -187,11 +189,28 @@ def test_only_a_done_training_photo_starts_a_round(tmp_path):
         workspace.labels.edit("0.jpg", Edit([Mark("m", label, tuple(truth["0.jpg"]["gear"][0]))]))
         assert seconds() is None
         workspace.labels.edit("0.jpg", Edit(done=True))
-        assert (seconds(), seconds()) == (10, None)
+        assert (seconds(), seconds(), seconds()) == (10, 0, None)  # a cancelled round is followed by its test
         workspace.learns_by_itself = False
         workspace.labels.edit("1.jpg", Edit(done=True))
         assert seconds() == 0
         assert not workspace.history.challenger("base")
+
+
+def test_a_large_labelled_folder_holds_up_neither_train_nor_a_download(tmp_path, monkeypatch):
+    monkeypatch.setattr("growdet.workspace.assistant.ENOUGH_EXAMPLES", 2)
+    monkeypatch.setattr("growdet.workspace.learning.READ_AHEAD_SHARE", 0)
+    monkeypatch.setattr(Assistant, "begin", lambda _: None)  # nothing is read in the background
+    yolo(tmp_path)
+    for number in range(40):
+        shutil.copy(tmp_path / "images/a.jpg", tmp_path / f"images/b{number:02}.jpg")
+        put(tmp_path / f"labels/b{number:02}.txt", f"{int(number == 39)} 0.5 0.5 0.2 0.4")
+    with Spoiling(tmp_path) as workspace:
+        workspace.load_model()
+        assert workspace.model().card.lineage[-1]["boxes"] == {"cat": 2, "dog": 1}
+        test = workspace.learn(0)
+        (job := workspace.train(1)).wait()
+        assert (test.state, job.state) == ("cancelled", "finished")
+        assert workspace.ready == workspace.estimate.images < 10
 
 
 def test_an_audit_finds_a_wrong_class(tmp_path):

@@ -67,6 +67,13 @@ def test_old_models_make_way_and_lose_their_checkpoints(tmp_path, monkeypatch):
         assert [each.run for each in workspace.history.models] == ["runs/3", "runs/4", "runs/5", "runs/8"]
 
 
+def test_the_starting_model_is_never_listed_as_a_run(tmp_path):
+    with Workspace(image(tmp_path / "a.jpg").parent) as workspace:
+        workspace.history.use(ModelVersion("base", "base"))
+    with Workspace(tmp_path) as workspace:
+        assert (workspace.history.models, workspace.report) == ([], None)
+
+
 class Held(Workspace):
     """Its training has passed its last look at the stop signal, and ends when the test lets it."""
 
@@ -75,17 +82,20 @@ class Held(Workspace):
         watcher.warn("the model does not know gears: --classes leaves them out")
         out.mkdir(parents=True)
         shutil.copy(BASE, out / "model.safetensors")
+        self.begun.set()
         (self.ending or stop).wait()
 
 
+@pytest.mark.usefixtures("small_work")
 def test_a_late_cancel_or_a_stopped_server_leaves_the_model_and_says_so(tmp_path):
     with Held(image(tmp_path / "a.jpg").parent) as workspace:
         workspace.load_model()
         workspace.labels.edit(
             "a.jpg", Edit([Mark("m", workspace.labels.add_class("a"), (9, 9, 50, 50))], done=True)
         )
-        workspace.ending = threading.Event()
+        workspace.begun, workspace.ending = threading.Event(), threading.Event()
         job = workspace.train(1)
+        workspace.begun.wait()
         with pytest.raises(growdet.GrowdetError, match="already running"):
             workspace.use_model(None)
         assert job.cancel()

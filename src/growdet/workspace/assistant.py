@@ -4,6 +4,7 @@ import copy
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -30,10 +31,11 @@ from growdet.workspace.version import ModelVersion
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
 AHEAD = 3  # watched photos that a new model reads again while the next one trains
 FOLDS = 8  # of photos that are tested, each of which costs a fit
+ENOUGH_EXAMPLES = 50  # of a class; `detector` waits for no more from label files that are still unread
 
 
 def _with_card(detector: Detector, **changes: object) -> Detector:
-    """It shares the tensors."""
+    """A shallow copy with these changes to its card."""
     twin = copy.copy(detector)
     twin.card = detector.card.but(**changes)
     return twin
@@ -61,9 +63,7 @@ class Assistant:
         self._learner = Learner(self.start, self.extractor)
         self._fitted: list[Taught] | None = None  # None: the prototypes lag behind the examples
         self._enrolled: dict[str, int] = {}  # each photo's revision
-        self._revision = (
-            labels.revision
-        )  # later edits are enrolled on request; earlier ones in the background
+        self._revision = labels.revision  # later edits are enrolled on request, others in the background
         self._found: dict[str, Boxes] = {}
 
         self.seen: dict[str, str | None] = {}  # the stamp of each photo that was read; None if it cannot be
@@ -75,8 +75,8 @@ class Assistant:
         self._wake, self._closed, self._resting = threading.Event(), False, False
         self._worker = threading.Thread(target=self._work, name="growdet-proposals", daemon=True)
 
-    def succeed(self, earlier: Assistant, first: Sequence[str]) -> None:
-        """Get ready to take over. Until a photo has been read again, the earlier locator's boxes stand in."""
+    def take_over(self, earlier: Assistant, first: Sequence[str]) -> None:
+        """Read the `first` photos now. The others keep the earlier model's proposals until they are read again."""
         for name in self.labels.touched():
             if not self.labels.stored(name).done:
                 self._enrol(name)
@@ -118,7 +118,7 @@ class Assistant:
             wanted = self._wanted
             if wanted and wanted[0] != self._prepared:
                 self._prepared = wanted[0]
-                self._guarded(wanted[0], lambda sample, _: self._learner.prepare(sample))
+                self._guarded(wanted[0], self._learner.prepare)
             elif name := next(self._unread(wanted), None):
                 self.visit(name)
             elif self._queue and not self._resting:
@@ -127,42 +127,44 @@ class Assistant:
                 self._wake.wait()
 
     def _unread(self, wanted: Sequence[str]) -> Iterator[str]:
-        """To read a whole screen of photos again for each new model would take all of a round."""
+        """During training, only the first few are read again for a new model: all would take a whole round."""
         for place, name in enumerate(wanted):
             if name not in self.seen and not (self._resting and place >= AHEAD and name in self._older):
                 yield name
 
-    def _guarded[T](self, name: str, act: Callable[[Sample, str], T]) -> T | None:
-        """None if the photo cannot be read; `photos` then knows why."""
-        try:
-            sample, stamp = self.photos.sample(name), self.photos.stamp(name)
+    def _guarded[T](self, name: str, act: Callable[[Sample], T]) -> T | None:
+        """What `act` gives for the photo, or None if it cannot be read; `photos` then knows why."""
+        if sample := self.photos.readable(name):
             try:
-                return act(sample, stamp)
+                return act(sample)
             except DataError as error:
-                raise self.photos.condemn(name, error) from error
-        except DataError:
-            return None
+                with suppress(DataError):  # the file has gone
+                    self.photos.note_unreadable(name, error)
+        return None
 
-    def visit(self, name: str) -> None:
+    def _stamp(self, name: str) -> str | None:
+        return self._guarded(name, lambda _: self.photos.stamp(name))
+
+    def visit(self, name: str, keep_features: bool = False) -> None:
+        """Enrol the photo's marks and compute its proposals, unless that is done."""
         with self._visiting:
             if name not in self.seen:
+                if keep_features:
+                    self._guarded(name, self._learner.prepare)
                 self._enrol(name)
-                stamp = self._guarded(name, self._propose)
+                stamp = self._stamp(name)
+                stamp = stamp if self._guarded(name, self.extractor) else None
                 with self._lock:
                     self.seen[name] = stamp
                     self._older.pop(name, None)
                     self._found.pop(name, None)
-
-    def _propose(self, sample: Sample, stamp: str) -> str:
-        self.extractor(sample)
-        return stamp
 
     def _enrol(self, name: str) -> None:
         record = self.labels.stored(name)
         marks = [mark for mark in teaching(record) if self.version.enrols(name, mark, record.done)]
         if self._enrolled.get(name) == record.revision or (not marks and name not in self._enrolled):
             return
-        examples = self._guarded(name, lambda sample, _: self._learner.embed(sample, marks))
+        examples = self._guarded(name, lambda sample: self._learner.embed(sample, marks))
         content = self._content(name)
         with self._lock:
             if examples and record.revision > self._enrolled.get(name, -1):
@@ -170,7 +172,7 @@ class Assistant:
                 self._enrolled[name], self._contents[name], self._fitted = record.revision, content, None
 
     def _content(self, name: str) -> str:
-        return self._guarded(name, lambda sample, _: self.extractor.features.photo_key(sample)) or name
+        return self._guarded(name, self.extractor.features.photo_key) or name
 
     def _catch_up(self) -> None:
         """Learn the latest edits. The caller holds the lock."""
@@ -194,15 +196,13 @@ class Assistant:
 
         def of(name: str) -> proposals.PhotoProposals | None:
             if older := self._older.get(name):
-                return self._guarded(name, lambda sample, _: older(sample))
-            if self._guarded(name, lambda _, stamp: stamp) != self.seen.get(name):
+                return self._guarded(name, older)
+            if self._stamp(name) != self.seen.get(name):
                 self.seen.pop(name, None)
                 self._found.pop(name, None)
                 self._queue.append(name)
                 self._wake.set()
-            return (
-                self._guarded(name, lambda sample, _: self.extractor(sample)) if self.seen.get(name) else None
-            )
+            return self._guarded(name, self.extractor) if self.seen.get(name) else None
 
         return {
             name: ready
@@ -236,7 +236,7 @@ class Assistant:
         noted, count = card.training_checksums, len(card.classes)
         every_class = Target(Boxes.of(np.zeros((count, 4)), np.arange(count)))
 
-        def is_new(sample: Sample, _: str) -> bool:
+        def is_new(sample: Sample) -> bool:
             return not noted or noted.isdisjoint(checksums(replace(sample, target=every_class), card.classes))
 
         return list(
@@ -244,13 +244,8 @@ class Assistant:
         )
 
     def findings(self, names: Sequence[str]) -> dict[str, Finding]:
-        """What the model finds in each photo when the marks of that photo, and of its copies, are left out."""
-        for name in names:
-            if name not in self.seen:
-                # The features are kept, since the next model is tested or trained on them.
-                self._guarded(name, lambda sample, _: self._learner.prepare(sample))
-                self.visit(name)
-        result = {}
+        """What the model finds in each photo that it has read, without the marks of that photo and its copies."""
+        names, result = [name for name in names if name in self.seen], {}
         for fold in filter(None, (names[start::FOLDS] for start in range(FOLDS))):
             contents = set(map(self._content, fold))
             with self._lock:
@@ -288,9 +283,12 @@ class Assistant:
         return [ready_names[index] for index in chosen]
 
     def detector(self) -> Detector:
-        """With every mark learnt. It does not change afterwards."""
+        """A copy that has learnt every edit, and enough examples of each class from the label files."""
+        rows = self._learner.support.rows
         for name in self.labels.touched():
-            self._enrol(name)
+            record = self.labels.record(name)
+            if record.revision or any(rows[mark.label] < ENOUGH_EXAMPLES for mark in record.marks):
+                self._enrol(name)
         with self._lock:
             self._catch_up()
             if not self._learner.labels:

@@ -28,7 +28,7 @@ from growdet.workspace.version import ModelVersion
 if TYPE_CHECKING:
     from growdet.workspace.assistant import Assistant
 
-USUAL_THRESHOLD = Card.model_fields["threshold"].default  # until the model has loaded, and suggests
+USUAL_THRESHOLD = Card.model_fields["threshold"].default  # until the model has loaded
 RANKED = 100  # photos that `what_next` puts in order
 SCAN_SECONDS = 2.0  # the least time between scans for new photos
 SCAN_SHARE = 0.02  # of the time, at most, is spent on them
@@ -111,7 +111,7 @@ class LabelledFolder:
 
     def _take(self, assistant: Assistant) -> None:
         if earlier := self._assistant:
-            assistant.succeed(earlier, self._watched[:1])
+            assistant.take_over(earlier, self._watched[:1])
         self.version, self._assistant = assistant.version, assistant
         self.watch(self._watched)
         assistant.begin()

@@ -39,7 +39,7 @@ class Labels:
         self.photos, self.store, self.lock = photos, store, threading.RLock()
         self._classes = store.classes()
         self._records: dict[str, Record] = {}
-        self._shown: dict[int, dict[str, list[Mark]]] = defaultdict(dict)  # confirmed, by class and photo
+        self._confirmed: dict[int, dict[str, list[Mark]]] = defaultdict(dict)  # by class and photo
         self.revision = 0
         self.load(existing)
 
@@ -53,10 +53,10 @@ class Labels:
             self._name_numbers(existing)
             edited = self.store.records()
             records = self._from_files(existing) | edited
-            self._records, self._shown = {}, defaultdict(dict)
+            self._records, self._confirmed = {}, defaultdict(dict)
             for photo, record in records.items():
                 if photo in self.photos.paths:
-                    self._hold(photo, record)
+                    self._index(photo, record)
             self.revision = max((record.revision for record in edited.values()), default=0)
 
     def _name_numbers(self, existing: Existing) -> None:
@@ -73,7 +73,7 @@ class Labels:
         )
 
     def _from_files(self, existing: Existing) -> dict[str, Record]:
-        """A label file speaks for its whole photo, unless a model wrote it or a part of it is unreadable."""
+        """A photo with a label file is done, unless a model wrote the file or a part of it is unreadable."""
         records = {}
         state: Literal["draft", "confirmed"] = "draft" if existing.by_model else "confirmed"
         for dataset in existing.splits:
@@ -88,8 +88,8 @@ class Labels:
                 records[name] = Record(marks, not existing.by_model and name not in self.flaws)
         return records
 
-    def spelt(self) -> dict[str, int]:
-        """The id of the class that a file means by each name. It holds through renaming and forgetting."""
+    def ids_by_name(self) -> dict[str, int]:
+        """Class ids by the names that files use for them, even after a class is renamed or forgotten."""
         with self.lock:
             known = {each.name: each.id for each in self.classes()}
             for each in reversed(self._classes.values()):
@@ -99,7 +99,7 @@ class Labels:
     def adopt(self, names: Iterable[str]) -> list[int]:
         """The ids of classes as a file spells them. Those that are new are made."""
         with self.lock:
-            names, known = list(names), self.spelt()
+            names, known = list(names), self.ids_by_name()
             fresh = [name for name in dict.fromkeys(names) if name not in known]
             added = [Class(id, name, name) for id, name in enumerate(fresh, len(self._classes))]
             self._put(added)
@@ -116,15 +116,15 @@ class Labels:
         self.store.put(classes, records, {change: effect} if change and effect else {})
         self._classes = self._classes | {each.id: each for each in classes}
         for name, record in records.items():
-            self._hold(name, record)
+            self._index(name, record)
             self.revision = record.revision
 
-    def _hold(self, name: str, record: Record) -> None:
+    def _index(self, name: str, record: Record) -> None:
         for mark in self._records.pop(name, UNTOUCHED).marks:
-            self._shown[mark.label].pop(name, None)
+            self._confirmed[mark.label].pop(name, None)
         self._records[name] = record
         for mark in record.having("confirmed"):
-            self._shown[mark.label].setdefault(name, []).append(mark)
+            self._confirmed[mark.label].setdefault(name, []).append(mark)
 
     def classes(self, even_forgotten: bool = False) -> list[Class]:
         return [each for each in self._classes.values() if even_forgotten or not each.forgotten]
@@ -135,7 +135,7 @@ class Labels:
         return self._classes[label]
 
     def _namesake(self, name: str) -> Class | None:
-        """Names that differ only by case or spacing are far more often a slip than two classes."""
+        """The class with this name, whatever its case and spacing. An invalid name is refused."""
         if not name or len(name) > LONGEST_NAME or plain_text(name) != name:
             raise DataError(f"a class name is one line of 1 to {LONGEST_NAME} characters")
         alike = [each for each in self.classes() if _folded(each.name) == _folded(name)]
@@ -173,12 +173,14 @@ class Labels:
     def count(self, label: int) -> int:
         """Of the confirmed boxes of a class."""
         with self.lock:
-            return sum(map(len, self._shown[label].values()))
+            return sum(map(len, self._confirmed[label].values()))
 
     def examples(self, label: int, most: int) -> list[tuple[str, Mark]]:
         """Confirmed boxes with their photos, from the photos that were edited last."""
         with self.lock:
-            every = ((name, mark) for name, marks in reversed(self._shown[label].items()) for mark in marks)
+            every = (
+                (name, mark) for name, marks in reversed(self._confirmed[label].items()) for mark in marks
+            )
             return list(islice(every, most))
 
     def stored(self, name: str) -> Record:

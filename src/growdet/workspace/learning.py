@@ -3,16 +3,16 @@
 The model in use is the champion. The newest one is the challenger, which takes over only if it tests better.
 """
 
+import math
 import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from growdet.data.dataset import Sample
-from growdet.errors import GrowdetError
+from growdet.errors import GrowdetError, Interrupted
 from growdet.inference.stored import open_model
 from growdet.models.estimate import Estimate
 from growdet.models.locating import MODEL_FILE, locate
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 ROUND_SECONDS = 10.0
 FINISH_SHARE = 0.08  # of a round, for storing and testing its model
 MOST_FINISH_SECONDS = 3.0  # a training keeps the same share, up to this
+READ_AHEAD_SHARE = 0.15  # of a training, at most, for reading the photos that test the model in use
 
 
 class LearningFolder(LabelledFolder, ABC):
@@ -41,7 +42,7 @@ class LearningFolder(LabelledFolder, ABC):
     _challenger: Assistant | None = None
     _trainer: OnlineTrainer | None = None
     _learnt: tuple[int, frozenset[str]] | None = None  # the revision and the done photos at the last `learn`
-    _tested: object = None  # `_test_basis` at that time
+    _tested: object = None  # `_test_basis` at the last test
     _closing = False
 
     @abstractmethod
@@ -52,11 +53,10 @@ class LearningFolder(LabelledFolder, ABC):
     def memory_of(self, start: str) -> Sequence[Sample]:
         """The images that a model's run remembers, numbered by the model's classes."""
 
-    @cached_property
-    def _trials(self) -> Trials:
+    def _trials(self, job: Job | None = None) -> Trials:
         from growdet.workspace.trials import Trials
 
-        return Trials(self.labels)
+        return Trials(self.labels, job.stop if job else None)
 
     def close(self) -> None:
         self._closing = True
@@ -88,7 +88,7 @@ class LearningFolder(LabelledFolder, ABC):
         return Path(trained[-1].model, "report.html") if trained else None
 
     def _make_way(self) -> None:
-        """For a training or another model. The caller holds the lock."""
+        """Cancel a round, or refuse if a training or an audit is running. The caller holds the lock."""
         if self.training and _runs(self.training):
             raise GrowdetError(f"the {self.training.name} is already running")
         _stop(self.learning)
@@ -134,13 +134,17 @@ class LearningFolder(LabelledFolder, ABC):
 
     def _start_round(self, seconds: float) -> Job:
         def work(job: Job) -> str:
-            with self._resting():
-                self._try_challenger()
-                if seconds and (round_set := RoundSet.of(self.labels, self._inherited())):
-                    self._measure()
-                    self._train_round(round_set, job)
-                    self._try_challenger()
-                self._measure()
+            try:
+                with self._resting():
+                    self._try_challenger(job)
+                    if seconds and (round_set := RoundSet.of(self.labels, self._inherited())):
+                        self._measure(job)
+                        self._train_round(round_set, job)
+                        self._try_challenger(job)
+                    self._measure(job)
+            except Interrupted:
+                self._tested = None  # so that `learn_if_due` finishes the test
+                raise
             return ""
 
         revision, done = self.labels.revision, [*self.labels.done("train"), *self.labels.done("val")]
@@ -176,24 +180,22 @@ class LearningFolder(LabelledFolder, ABC):
         )
         out = self.history.new_run()
         version = self.history.finished(round_set.version(newest.version, paths), out)
-        model.card = self._trials.calibrated(model.card, version)
+        model.card = self._trials().calibrated(model.card, version)
         save_detector(model, out / MODEL_FILE)
         self.history.challenge(version)
 
-    def _try_challenger(self) -> Verdict | None:
-        from growdet.workspace.trials import MOST_RECENT
-
-        self._trials.test(self.assistant, MOST_RECENT)
+    def _try_challenger(self, job: Job, until: float = math.inf) -> Verdict | None:
+        self._trials(job).test(self.assistant, until=until)
         if (newest := self._newest()) is self.assistant:
             return None
-        verdict = self._trials.compare(newest, self.assistant)
+        verdict = self._trials(job).compare(newest, self.assistant)
         if verdict and verdict.won:
             self._promote(newest)
         return verdict
 
-    def _measure(self) -> None:
+    def _measure(self, job: Job) -> None:
         self._tested = self._test_basis()
-        self.estimate, self.advice = self._trials.accuracy(self.assistant)
+        self.estimate, self.advice = self._trials(job).accuracy(self.assistant)
         if estimate := self.estimate:
             done = len(self.labels.done("train"))
             point = {"photos": done} | estimate.model_dump(include={"ap", "ap_range", "ap50", "ap50_range"})
@@ -205,8 +207,8 @@ class LearningFolder(LabelledFolder, ABC):
 
         challenger = self.history.challenger(self.version.start)
         others = [*filter(None, [challenger]), *reversed(self.history.models)]
-        photos, unseen = self._trials.audited(self.assistant, others)
-        return fixes(self.labels, photos, unseen, self._trials.names()), len(photos)
+        photos, unseen = self._trials().audited(self.assistant, others)
+        return fixes(self.labels, photos, unseen, self._trials().names()), len(photos)
 
     def audit(self, minutes: float | None = None) -> Job:
         """Test every done photo by cross-validation, in the background, for better `suspects`. No model is kept."""
@@ -215,7 +217,7 @@ class LearningFolder(LabelledFolder, ABC):
 
         def work(job: Job) -> str:
             with self._resting():
-                findings = cross_validated(self.labels, self._trials.names(), device, job)
+                findings = cross_validated(self.labels, self._trials().names(), device, job)
             job.commit()
             self.store.put_findings(AUDIT, findings)
             return f"Tested {len(findings)} done photos. Suspects lists what it doubts."
@@ -243,6 +245,7 @@ class LearningFolder(LabelledFolder, ABC):
             def work(job: Job) -> str:
                 with self._resting():
                     try:
+                        self._trials(job).read_ahead(self.assistant, asked + READ_AHEAD_SHARE * job.seconds)
                         self._train(job, training_set, out)
                         trained = self._assistant_for(self.history.finished(training_set.version, out))
                         job.commit()
@@ -251,20 +254,20 @@ class LearningFolder(LabelledFolder, ABC):
                         self.history.abandon(out, lost=self._closing)
                         raise
                     self._challenger = trained
-                    verdict = self._try_trained(trained)
-                    self._measure()
+                    verdict = self._try_trained(trained, job)
+                    self._measure(job)
                 return training_set.summary(verdict)
 
             self.training = Job(work, 60 * minutes, "training", asked)
             return self.training
 
-    def _try_trained(self, trained: Assistant) -> Verdict | None:
-        """A training has learnt every done photo. Unless more have come since, its own test must speak for it."""
+    def _try_trained(self, trained: Assistant, job: Job) -> Verdict | None:
+        """A training has seen every done photo. With no other photo to test it on, its own estimate is used."""
         from growdet.workspace.trials import Verdict
 
-        if verdict := self._try_challenger():
+        if verdict := self._try_challenger(job, until=0):
             return verdict
-        new, old = trained.start.card.estimate, self._trials.accuracy(self.assistant)[0]
+        new, old = trained.start.card.estimate, self._trials(job).accuracy(self.assistant)[0]
         verdict = Verdict(new.ap50, old.ap50, None) if new and old else None
         if verdict and verdict.won:
             self._promote(trained)

@@ -12,7 +12,7 @@ from growdet.workspace.splits import Role
 Box = tuple[float, float, float, float]  # pixels of the upright photo
 SAME_PLACE = 0.5  # IoU
 PART_OF = 0.8  # share of a box that lies in another
-FROM_FILE = "file-"  # and then its number, is the id of a box of a label file
+FROM_FILE = "file-"  # a box of a label file has the id file-0, file-1 and so on
 
 
 class Class(NamedTuple):

@@ -95,7 +95,9 @@ class OnlineTrainer:
             method = objective(model, CachedBatches(recipe, views, stream=0), "learning")
             method.publishes = False
             trained = Loop(method, recipe.schedule(Budget(until)), run).fit().cpu()
-        return _noted(trained, self.start, Dataset(dataset.classes, read)), {sample.path for sample in read}
+        return _with_lineage(trained, self.start, Dataset(dataset.classes, read)), {
+            sample.path for sample in read
+        }
 
     def _earlier(self) -> Detector:
         return self.device.place(copy.deepcopy(self.start))
@@ -170,8 +172,8 @@ def _grow(photo: _Photo, others: Sequence[Sample], recipe: CachedRecipe, rng: np
     return readable
 
 
-def _noted(model: Detector, start: Detector, read: Dataset) -> Detector:
-    """All rounds are one step of its lineage."""
+def _with_lineage(model: Detector, start: Detector, read: Dataset) -> Detector:
+    """Note the training photos in its card. All rounds together are one step of its lineage."""
     noted = {each for sample in read.samples for each in checksums(sample, read.classes)}
     card = model.card.but(lineage=start.card.lineage).also_trained_on(noted)
     verb = "train" if start.card.is_general else "learn"

@@ -87,7 +87,7 @@ class Photos:
             try:
                 header = inspect_image(path)
             except DataError as error:
-                raise self.condemn(name, error) from error
+                raise self.note_unreadable(name, error) from error
             self._known[name] = stamp, Sample(path, header.width, header.height, deep=header.deep)
         known = self._known[name][1]
         if isinstance(known, str):
@@ -100,7 +100,7 @@ class Photos:
         except DataError:
             return None
 
-    def condemn(self, name: str, error: DataError) -> DataError:
+    def note_unreadable(self, name: str, error: DataError) -> DataError:
         """Remember that decoding failed. Returns the error again, without the photo's path."""
         reason = unreadable(self.path(name), error).message.removeprefix("skipped: ")
         self._known[name] = self.stamp(name), reason
@@ -129,7 +129,7 @@ class Photos:
                 levels=levels,
             )
         except DataError as error:
-            raise self.condemn(name, error) from error
+            raise self.note_unreadable(name, error) from error
         x1, y1, x2, y2 = (edge * image.width / sample.width for edge in window)
         image = image.crop((x1, y1, x2, y2)) if box else image
         image.thumbnail((side, side))

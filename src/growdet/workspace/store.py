@@ -34,7 +34,7 @@ FORMAT_VERSION = len(_MIGRATIONS)
 
 
 def user_folder(name: str) -> Path:
-    """For what cannot be made again, and cannot lie with the photos. GROWDET_DATA moves it."""
+    """For user data that cannot be kept beside the photos. GROWDET_DATA moves it."""
     return Path(os.environ.get("GROWDET_DATA") or user_data_path("growdet")) / name
 
 

@@ -23,7 +23,7 @@ PHOTOS_A_MINUTE = 75  # that an audit reads, learns and tests on one core
 
 
 class Fix(NamedTuple):
-    """The box that the model would have there. A rejected mark of it says that the label is right."""
+    """The box that the model would put in place of a label. Rejecting it says that the label is right."""
 
     photo: str
     kind: Fault

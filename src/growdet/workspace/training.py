@@ -67,7 +67,7 @@ class RoundSet:
         )
 
     def version(self, parent: ModelVersion, learnt: Collection[Path]) -> ModelVersion:
-        """Of the model that went on from `parent` with these photos, but for its place."""
+        """Of the model that went on from `parent` with these photos. `History.finished` fills in its folder."""
         samples = {name: sample for name, sample in self.samples.items() if sample.path in learnt}
         counts = replace(self.dataset, samples=list(samples.values())).box_counts()
         classes = {label: name for label, name in self.spelling.items() if counts[name]}
@@ -85,7 +85,7 @@ class RoundSet:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    version: ModelVersion  # of the model to come, but for its place
+    version: ModelVersion  # of the model to come; `History.finished` fills in its folder
     splits: dict[str, Dataset]  # the done photos: "train", and "val" if the folder has such
     pool: list[str]
 

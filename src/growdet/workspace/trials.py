@@ -4,12 +4,15 @@ Nothing is held out of training, and no model is scored on a photo that it has b
 """
 
 import math
+import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from growdet.errors import Interrupted
 from growdet.evaluation.advice import Advice, advise
 from growdet.evaluation.calibration import calibrated, fit_calibration
 from growdet.evaluation.estimate import LEAST_PHOTOS, USUAL_THRESHOLD, Unseen, assess, estimate
@@ -45,24 +48,40 @@ class Verdict(NamedTuple):
 class Trials:
     """Findings are stored, and always scored against the labels as they are now."""
 
-    def __init__(self, labels: Labels) -> None:
-        self.labels, self.store = labels, labels.store
+    def __init__(self, labels: Labels, stop: threading.Event | None = None) -> None:
+        self.labels, self.store, self.stop = labels, labels.store, stop
 
     def names(self) -> list[str]:
         """Of the classes, by id."""
         classes = self.labels.classes(even_forgotten=True)
         return [f"\n{each.id}" if each.forgotten else each.name for each in classes]
 
-    def test(self, assistant: Assistant, most: int) -> None:
+    def _read(self, assistant: Assistant, names: Sequence[str], until: float = math.inf) -> None:
+        """Encoding is most of a test. After the moment `until`, only the fewest that an estimate needs are read."""
+        for place, name in enumerate(names):
+            if name not in assistant.seen and (place < LEAST_RECENT or time.monotonic() < until):
+                if self.stop and self.stop.is_set():
+                    raise Interrupted("cancelled")
+                assistant.visit(name, keep_features=True)  # the next model is tested or trained on them
+
+    def _validation_photos(self, assistant: Assistant) -> list[str]:
+        names = sorted(self.labels.done("val"))
+        return assistant.untaught(names[:: math.ceil(len(names) / MOST_VALIDATION) or 1], MOST_VALIDATION)
+
+    def read_ahead(self, assistant: Assistant, until: float) -> None:
+        """Read the photos that will test this model."""
+        recent = assistant.untaught(self.labels.done("train"), MOST_RECENT)
+        self._read(assistant, [*self._validation_photos(assistant), *recent], until)
+
+    def test(self, assistant: Assistant, most: int = MOST_RECENT, until: float = math.inf) -> None:
         """On the latest done photos that its model has not been taught."""
-        findings = assistant.findings(assistant.untaught(self.labels.done("train"), most))
-        self.store.put_findings(assistant.version.key, findings)
+        self._read(assistant, names := assistant.untaught(self.labels.done("train"), most), until)
+        self.store.put_findings(assistant.version.key, assistant.findings(names))
 
     def _validated(self, assistant: Assistant) -> Findings:
         """Empty, unless the folder has enough done validation photos."""
-        names = sorted(self.labels.done("val"))
-        spread = names[:: math.ceil(len(names) / MOST_VALIDATION) or 1]
-        findings = assistant.findings(assistant.untaught(spread, MOST_VALIDATION))
+        self._read(assistant, names := self._validation_photos(assistant))
+        findings = assistant.findings(names)
         return findings if self.unseen(findings).suffices else {}
 
     def _stored(self, keys: Iterable[str]) -> Findings:
@@ -73,7 +92,7 @@ class Trials:
         return findings
 
     def _recent(self, version: ModelVersion) -> Findings:
-        """A model that learns by itself has met few photos, so those that it went on from speak for it too."""
+        """A round's model has been tested on few photos, so the tests of its forebears count too."""
         findings = self._stored([version.key, *version.forebears])
         count = (
             int(np.clip(len(findings) // 2, LEAST_RECENT, MOST_RECENT)) if version.forebears else MOST_RECENT
@@ -134,7 +153,10 @@ class Trials:
             self.unseen({name: each[name]._replace(classes=shared[name]) for name in names})
             for each in (new, old)
         )
-        scores = [_evened(each, theirs).metrics(self.names(), 0.5, "boxes").ap for each in (ours, theirs)]
+        scores = [
+            _snapped_to_accepted(each, theirs).metrics(self.names(), 0.5, "boxes").ap
+            for each in (ours, theirs)
+        ]
         return Verdict(scores[0], scores[1], len(names))
 
     def _enough(self, names: list[str], champion: ModelVersion) -> list[str]:
@@ -167,14 +189,14 @@ class Trials:
         return list(findings), assess(assistant.start.card, unseen, self.names())[1]
 
 
-def _evened(unseen: Unseen, suggested: Unseen) -> Unseen:
-    """A label that is an accepted suggestion fits that one exactly, so any box that is as good counts as exact."""
-    evened = []
+def _snapped_to_accepted(unseen: Unseen, suggested: Unseen) -> Unseen:
+    """Snap good boxes to the labels that are accepted suggestions, which favour the model that drew them."""
+    snapped = []
     for sample, found, shown in zip(unseen.samples, unseen.found, suggested.found, strict=True):
         truth = sample.boxes.xyxy
         accepted = truth[box_iou(truth, shown.xyxy).max(1, initial=0) > ACCEPTED_IOU]
         xyxy = found.xyxy.copy()
         rows, columns = np.nonzero(box_iou(xyxy, accepted) > AS_GOOD_IOU)
         xyxy[rows] = accepted[columns]
-        evened.append(Boxes.of(xyxy, found.labels, found.scores))
-    return replace(unseen, found=evened)
+        snapped.append(Boxes.of(xyxy, found.labels, found.scores))
+    return replace(unseen, found=snapped)

@@ -37,7 +37,7 @@ def patch_coco(patch: Patch, existing: Existing) -> Texts:
 
 
 def _key(identifier: object) -> str:
-    """Tables turn ids into floats, and 7.0 must still meet 7."""
+    """7, 7.0 and "7" are the same id."""
     return str(identifier).removesuffix(".0")
 
 

@@ -70,7 +70,7 @@ class _Planner:
         with self.labels.lock:
             names = {each.id: each.name for each in self.labels.classes()}
             records = {name: self.labels.record(name) for name in self.photos.paths}
-            ids = self.labels.spelt()  # an id that no row uses has no class
+            ids = self.labels.ids_by_name()  # an id that no row uses has no class
             now = {name: names.get(ids.get(name, -1)) for name in self.existing.class_slots}
         changes: list[RowChanges] = []
         for name, record in records.items():

@@ -69,7 +69,7 @@ def written_as[T](row: Row, photo: RowChanges, items: Sequence[T], box: Callable
         except LookupError, TypeError, ValueError:
             return math.inf
 
-    # VOC's corners differ by 2 in all.
+    # VOC counts from 1, so two of its four values differ from the row's by 1.
     if near := [item for item in items if distance(item) <= 2 + SAME_EDGE]:
         return min(near, key=distance)
     raise DataError(f"{photo.entry.file} has faulty labels for {photo.entry.image.name}: mend them first")
