@@ -49,7 +49,7 @@ def collage(samples: Sequence[Sample], rule: InputRule, size: Size, rng: np.rand
 def varied_view(
     sample: Sample, others: Sequence[Sample], rule: InputRule, size: Size, rng: np.random.Generator
 ) -> View:
-    """A view of `sample` for a frozen backbone, where every view costs a pass and so must earn its keep."""
+    """A zoomed view of `sample` or, three times in ten, a collage of it with `others`."""
     if rng.random() < 0.3:
         return collage([sample, *(others[i] for i in rng.integers(len(others), size=3))], rule, size, rng)
     return zoomed(sample, rule, size, rng)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from growdet.data.dataset import Dataset, Problem, Sample
+from growdet.data.dataset import Dataset, Problem
 from growdet.data.formats.parsing import FileFault
 from growdet.data.formats.recognising import open_source
 from growdet.data.formats.source import split_role
@@ -170,15 +170,15 @@ def _repeats(splits: Mapping[str, Dataset]) -> tuple[list[list[str]], list[Probl
     alike: dict[tuple[int, int, int], list[tuple[str, Path]]] = defaultdict(list)
     for name, dataset in splits.items():
         for sample in dataset.samples:
-            alike[_outline(sample)].append((name, sample.path))
+            alike[sample.width, sample.height, sample.path.stat().st_size].append((name, sample.path))
     equal: dict[str, list[tuple[str, Path]]] = defaultdict(list)
-    for group in filter(_clash, alike.values()):
+    for group in filter(_leaking_pair, alike.values()):
         for name, path in group:
             with suppress(DataError):
                 equal[content_hash(path)].append((name, path))
     repeated, problems = [], []
     for group in equal.values():
-        if pair := _clash(group):
+        if pair := _leaking_pair(group):
             repeated.append(list(dict.fromkeys(str(path) for _, path in group)))
             first, second = (dict(group)[name] for name in pair)
             message = f"is in {pair[1]} and also in {pair[0]}" + ("" if first == second else f" as {first}")
@@ -187,9 +187,5 @@ def _repeats(splits: Mapping[str, Dataset]) -> tuple[list[list[str]], list[Probl
     return repeated, problems
 
 
-def _outline(sample: Sample) -> tuple[int, int, int]:
-    return sample.width, sample.height, sample.path.stat().st_size
-
-
-def _clash(group: Sequence[tuple[str, Path]]) -> tuple[str, str] | None:
+def _leaking_pair(group: Sequence[tuple[str, Path]]) -> tuple[str, str] | None:
     return next((pair for pair in combinations(dict(group), 2) if _must_differ(*pair)), None)

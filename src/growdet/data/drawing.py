@@ -42,9 +42,8 @@ def draw_boxes(
     if points:
         boxes = replace(boxes, xyxy=np.hstack([boxes.centres - 2 * line - 1, boxes.centres + 2 * line + 1]))
     corners = boxes.clipped((0, 0, canvas.width - 1, canvas.height - 1)).xyxy.round().astype(int).tolist()
-    order = [
-        i for i in np.argsort(boxes.scores, kind="stable") if (boxes.sizes[i] >= 0).all()
-    ]  # surest on top
+    order = np.argsort(boxes.scores, kind="stable")  # the highest score is drawn last, on top
+    order = order[(boxes.sizes[order] >= 0).all(1)]
     for i in order:
         if points:
             pen.ellipse(corners[i], colours[i], _INK)
@@ -60,9 +59,8 @@ def draw_boxes(
         name = " ".join(classes[boxes.labels[i]].split())[:_LONGEST_NAME]
         name += f" #{tracks[i]}" if tracks else ""
         text = f"{name} {boxes.scores[i]:.2f}" if scores else name
-        if not text:
-            continue
-        taken = np.vstack([taken, _draw_tag(canvas, text, corners[i], colours[i], taken)])
+        if text:
+            taken = np.vstack([taken, _draw_tag(canvas, text, corners[i], colours[i], taken)])
     return canvas
 
 

@@ -21,7 +21,7 @@ SAME_PLACE, SAME_OBJECTS = 0.3, 0.7  # IoU, and the share of boxes that reach it
 
 
 def checksums(sample: Sample, classes: Sequence[str]) -> set[str]:
-    """One for each class that the photo shows. They tell whether a model has been taught it, and nothing else."""
+    """One for each class that the photo shows. A model stores those of its training photos, to know them again."""
     photo = content_hash(sample.path)
     return {f"{zlib.crc32(f'{photo} {classes[label]}'.encode()):08x}" for label in _labels([sample])}
 

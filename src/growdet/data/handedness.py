@@ -17,7 +17,7 @@ SIGNIFICANT = 2.0  # standard errors
 def handed_classes(dataset: Dataset, load: Callable[[Sample], Image.Image]) -> list[int]:
     """Those named left or right, those too rare to judge, and those that look less like themselves mirrored.
 
-    Doubt counts as handed: a flip too few costs a little variety, and a flip too many teaches a wrong label.
+    A doubtful class is not mirrored: that costs a little variety, but a wrong mirroring teaches a wrong label.
     """
     if len(dataset.classes) == 1 and not _names_a_side(dataset.classes[0]):
         return []

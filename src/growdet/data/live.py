@@ -1,4 +1,4 @@
-"""Cameras and network streams. They do not wait, so a reader keeps the newest frame alone."""
+"""Cameras and network streams. A reader keeps only the newest frame, so that results never lag behind."""
 
 import errno
 import re
@@ -60,7 +60,7 @@ def _trusted_certificates() -> str:
 
 
 def _explained(error: DataError, source: Live) -> DataError:
-    """FFmpeg reports a certificate that it refuses as a bare fault of input."""
+    """FFmpeg reports a refused certificate as a plain I/O error."""
     if (
         source.name.lower().startswith(("https:", "rtsps:"))
         and getattr(error.__cause__, "errno", 0) == errno.EIO
@@ -129,7 +129,7 @@ class _Reader(threading.Thread):
             if urlsplit(source.name).scheme.lower().startswith("http") and (
                 is_picture or stream.container.duration
             ):
-                for frame in frames_of(stream, source.name, self.stride, self.watcher):  # a file, which waits
+                for frame in frames_of(stream, source.name, self.stride, self.watcher):  # a file: drop none
                     self._hand_over(frame)
                     if self.stop.is_set():
                         break

@@ -257,7 +257,7 @@ def _usable(
     if strict:
         _refuse_unknown(wanted, dataset.classes)
     dataset = dataset.with_classes(list(dict.fromkeys(wanted)))
-    # A crop of another class is not a picture of background.
+    # Crops of the other classes are left out, since they do not show background.
     return (
         replace(dataset, samples=[s for s in dataset.samples if len(s.boxes)]) if dataset.crops else dataset
     )

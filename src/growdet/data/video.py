@@ -122,7 +122,7 @@ def is_video(path: Path) -> bool:
 
 @lru_cache(4096)
 def _plays(path: Path, modified: int) -> bool:
-    """Two frames decode. One alone is a picture, or the cover of a song."""
+    """Whether FFmpeg decodes two frames of it. A file with one is a picture, or a song with its cover."""
     with suppress(GrowdetError), open_video(str(path), path.name, options=_LOCAL) as stream:
         if stream.cctx and stream.cctx.name not in _TEXT_CODECS:
             whole = filter(None, islice(decode(stream), _TRIED_FRAMES))
@@ -270,7 +270,7 @@ def write_video(
 
 
 def _tick(seconds: float, rate: Fraction, ticks: int) -> int:
-    """A time that its source only rounded goes back to its frame, so that a steady rate stays exact."""
+    """The timestamp for a time. One within 1.5 ms of a frame's is snapped to it, so a steady rate stays exact."""
     frames = seconds * rate
     return round(frames) * ticks if abs(frames - round(frames)) < 0.0015 * rate else round(frames * ticks)
 

@@ -197,10 +197,9 @@ def _write_yolo(plan: _Plan, folder: Path, style: yolo.RowStyle) -> None:
         if len(fresh) < len(own) or not own:  # it shares images with another split, so it is a list
             value = f"{key}.txt"
             _put(folder / value, _lines(f"./{places[item]}" for item in own))
-        (settings if split_role(key) else settings.setdefault(yolo.OTHER_SPLITS, {}))[key] = values[key] = (
-            value
-        )
-    # Ultralytics wants both keys. One that only stands in is unset among the other splits, for growdet's reader.
+        section = settings if split_role(key) else settings.setdefault(yolo.OTHER_SPLITS, {})
+        section[key] = values[key] = value
+    # Ultralytics needs both keys. A missing split borrows another's images, and a null tells growdet to skip it.
     stand_in = values.get("train") or next(iter(values.values()))
     for key in ("train", "val"):
         if key not in settings:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from growdet.structures.geometry import Affine, Floats
 from growdet.structures.outlines import Outline
 
-# All three are told in boxes. A class covers its image, and a landmark is the centre of a small box.
+# Every task uses boxes. In classification one covers the image, and a landmark is the centre of a small one.
 Task = Literal["boxes", "classification", "landmarks"]
 LANDMARK_SHARE = 1 / 16  # the sides of a labelled landmark's box, as a share of its object's
 
@@ -124,5 +124,5 @@ class Target:
     """What is known of one image."""
 
     boxes: Boxes
-    # Classes whose every object here has a box. None means all; for the others, no box proves nothing.
+    # The classes that are fully labelled here, or None for all. Objects of the others may have no box.
     known: frozenset[int] | None = None

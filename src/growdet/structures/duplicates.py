@@ -10,7 +10,7 @@ from growdet.structures.geometry import box_iou
 
 SAME_OBJECT = 0.5  # IoU above which two boxes of one class are taken for one object
 SAME_BOX = 0.7  # the same, for two classes
-SCORING = 0.05  # a threshold this low asks for every guess, as AP does
+SCORING = 0.05  # at a threshold this low, duplicates are kept, since AP is computed from all detections
 NESTED_SHARE = 0.25  # of the rarer class's boxes; fewer are taken for slips in the labels
 
 type Nested = frozenset[tuple[int, int]]  # pairs of labels that may share a box, in both orders

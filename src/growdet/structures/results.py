@@ -20,9 +20,7 @@ class Detection:
     box: tuple[float, float, float, float]
     track: int | None = None  # the same in every frame that shows this object
     outline: Outline | None = field(default=None, repr=False, compare=False)  # with `masks=True`
-    points: dict[str, Point | None] = field(
-        default_factory=dict, compare=False
-    )  # its landmarks, with `points=`
+    points: dict[str, Point | None] = field(default_factory=dict, compare=False)  # with `points=`
 
     @property
     def point(self) -> tuple[float, float]:

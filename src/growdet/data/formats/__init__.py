@@ -1,1 +1,1 @@
-"""One module for each label format. A format finds and parses; `growdet.data.cleaning` judges."""
+"""One module for each label format. It finds and parses labels, and `growdet.data.cleaning` validates them."""

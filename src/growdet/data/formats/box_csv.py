@@ -81,7 +81,7 @@ class BoxCsv(Listing):
                 )
                 if record.rows is not None and any(cells[key] for key in (header.label, *header.box)):
                     record.rows.append(_row(cells, header, names, line))
-        # No real boxes in pixels all lie within the first two.
+        # If no value reaches 2, the values are shares of the sides, and not pixels.
         relative = not any(max(row[1:5]) >= LARGEST_SHARE for r in records.values() for row in r.rows or ())
         for record in records.values():
             record.relative = relative
@@ -139,7 +139,7 @@ def _table(text: str, header: _Header, file: Path, problems: list[Problem]) -> I
 
 
 def _settle_decimal_mark(table: Sequence[tuple[int, Cells]], header: _Header, file: Path) -> None:
-    """Make decimal commas points. Refuse a mark that could as well set off thousands."""
+    """Turn decimal commas into points. Refuse a mark that could also be a thousands separator."""
     keys = *header.box, *header.size
     commas, points = (
         [(line, cells[key]) for line, cells in table for key in keys if mark in cells[key]] for mark in ",."

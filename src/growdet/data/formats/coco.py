@@ -34,7 +34,7 @@ from growdet.structures import Boxes, Kind, Outline
 
 SPLITS_KEY = "growdet_splits"  # growdet writes every split to one file, and lists each one's image ids here
 ORIGIN_KEY, _MADE = "outline", ("model", "box")  # marks an annotation whose outline no person drew
-_A_MASK, _A_POLYGON = {"counts": ""}, [[0]]  # what stands for an outline that was not kept
+_A_MASK, _A_POLYGON = {"counts": ""}, [[0]]  # placeholders for outlines that are not read
 
 
 def find_coco_files(folder: Path) -> list[Path]:
@@ -65,19 +65,17 @@ class Coco(Source):
 
     def __init__(self, files: Sequence[Path], images: Path | None) -> None:
         names = [_split_name(file) for file in files]
-        files_by_split = {
+        self.files = {
             name if names.count(name) == 1 else f"{file.parent.name}/{file.stem}": file
             for name, file in zip(names, files, strict=True)
         }
-        self.files, self.image_root = files_by_split, images
+        self.image_root = images
         self._documents: dict[Path, dict[str, Any]] = {}
         self.members: dict[str, set[str]] = {}
         if len(files) == 1 and SPLITS_KEY.encode() in peek(files[0]):
             with expecting(f"{SPLITS_KEY} to list image ids", files[0]):
                 listed = self._document(files[0])[SPLITS_KEY]
-                self.members = {
-                    name: {str(_identifier(each)) for each in ids} for name, ids in listed.items()
-                }
+                self.members = {name: {_key(each) for each in ids} for name, ids in listed.items()}
             self.files = dict.fromkeys(self.members, files[0]) or self.files
         self.splits = list(self.files)
 
@@ -155,7 +153,7 @@ class Coco(Source):
         with expecting("each category to have an id and a name", file):
             names: dict[str, str] = {}
             for category in self._document(file)["categories"]:
-                key, name = str(_identifier(category["id"])), class_name(category["name"])
+                key, name = _key(category["id"]), class_name(category["name"])
                 if names.setdefault(key, name) != name:
                     raise FileFault(file, f"two categories have the id {key}", "give each its own id")
             return names
@@ -164,9 +162,7 @@ class Coco(Source):
         """The names of each category's keypoints. Categories that share a name share the landmark."""
         with expecting("each category's keypoints to be a list of names", file):
             names = {
-                str(_identifier(category["id"])): [
-                    class_name(name) for name in category.get("keypoints") or []
-                ]
+                _key(category["id"]): [class_name(name) for name in category.get("keypoints") or []]
                 for category in self._document(file)["categories"]
             }
         if not any(names.values()):
@@ -182,31 +178,36 @@ class Coco(Source):
         rows: dict[str, list[Row]] = defaultdict(list)
         for position, found in enumerate(self._document(file)["annotations"], 1):
             with noting(problems), expecting(f"annotation {position} to have an image_id and a bbox", file):
-                name = names.get(str(_identifier(found["category_id"])))
+                name = names.get(_key(found["category_id"]))
                 if name is None:
                     message = f"annotation {position} has the unlisted category_id {found['category_id']}"
                     raise FileFault(file, message, "add it to 'categories'")
                 row: Row = name, *_box(found), _kind(found), None
-                own = rows[str(_identifier(found["image_id"]))]
+                own = rows[_key(found["image_id"])]
                 if not self.landmarks:
                     own.append(
                         outlined(row, _outline(found, file, position, problems)) if self.outlines else row
                     )
                     continue
                 with expecting(f"annotation {position} to have x, y and visibility for each keypoint", file):
-                    points = landmarks[str(_identifier(found["category_id"]))]
+                    points = landmarks[_key(found["category_id"])]
                     values = [*map(float, found.get("keypoints") or [0] * 3 * len(points))]
                     own += landmark_rows(row, points, values, 3, self.outlines)
         return rows
 
 
 def _identifier(value: object) -> int | str:
-    """Tables turn ids into floats, and 7.0 must still meet 7."""
+    """A file that went through a table may have 7.0 for the id 7."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if not isinstance(value, int | str):
         raise TypeError("an id is a whole number or text")
     return value
+
+
+def _key(value: object) -> str:
+    """What ids are compared by: 7, 7.0 and "7" are the same. For use inside `expecting`."""
+    return str(_identifier(value))
 
 
 def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:

@@ -39,14 +39,14 @@ class Crops(Source):
 
 
 def are_splits(folders: Sequence[Path]) -> bool:
-    """A train may be a class, but not alone, nor beside a test."""
+    """Whether they are named like splits. One folder such as `train` among other names is a class."""
     names = (re.sub(r"(?i)[-_ ]?(images?|imgs?|data|set)[-_ ]?", "", folder.name) for folder in folders)
     roles = set(map(split_role, names))
     return len(roles - {None}) > 1 or (bool(roles) and None not in roles)
 
 
 def refuse_unread_labels(folder: Path, crops: Source) -> None:
-    """Taking folders for classes is a guess, and any label file outweighs it."""
+    """Folders are taken for classes only if no file near them could hold labels."""
     unread = next(possible_label_files(folder), None)
     near = children(folder, ".txt")
     if split_role(folder.name) or folder.name.lower() in IMAGE_FOLDERS:  # perhaps a part of a larger set

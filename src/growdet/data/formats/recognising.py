@@ -41,7 +41,7 @@ def open_source(path: PathLike, images: PathLike | None = None, landmarks: bool 
     folder = None if images is None else _absolute(images)
     if not exists(place):
         raise DataError(f"{path} does not exist: name {_FORMATS}")
-    if folder and not (exists(folder) and folder.is_dir()):
+    if folder and not folder.is_dir():
         raise DataError(f"--images {images} is not a folder")
     if place.is_file() and place.suffix.lower() == ".zip":
         place = unpack(place)
@@ -55,7 +55,7 @@ def open_source(path: PathLike, images: PathLike | None = None, landmarks: bool 
 
 
 def _absolute(path: PathLike) -> Path:
-    """Links stay as they are: labels lie beside the link to a folder of images, not beside its target."""
+    """Links are not resolved: labels lie beside the link to a folder of images, not beside its target."""
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 

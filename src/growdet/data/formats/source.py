@@ -154,7 +154,7 @@ class SplitFolders(Source):
 
 
 def main_split(splits: Sequence[str]) -> str:
-    """The one that is surest to have labels."""
+    """The split that is most likely to have labels."""
     return min(splits, key=lambda name: ("train", "trainval", "val", None, "test").index(split_role(name)))
 
 
@@ -166,8 +166,8 @@ def around(x: float, y: float, width: float, height: float) -> Corners:
 def bounds(points: Sequence[tuple[float, float]]) -> Corners:
     """The upright box around some points."""
     xs, ys = zip(*points, strict=True)
-    flaw = 0 * (sum(xs) + sum(ys))  # NaN if any value is, which min and max would hide
-    return min(xs) + flaw, min(ys), max(xs), max(ys)
+    nan = 0 * (sum(xs) + sum(ys))  # 0, unless a value is NaN, which min and max would hide
+    return min(xs) + nan, min(ys), max(xs), max(ys)
 
 
 def turned_bounds(box: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:

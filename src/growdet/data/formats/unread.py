@@ -10,25 +10,13 @@ from growdet.data.formats.parsing import peek
 from growdet.data.walking import walk_files
 from growdet.errors import DataError
 
-LABEL_SUFFIXES: tuple[str, ...] = (
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".geojson",
-    ".xml",
-    ".csv",
-    ".tsv",
-    ".xlsx",
-    ".xls",
-    ".parquet",
+LABEL_SUFFIXES = (
+    *(".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".xlsx", ".xls", ".parquet"),
+    *(".tfrecord", ".record", ".mat", ".pkl", ".odgt", ".manifest"),
 )
-LABEL_SUFFIXES += (".tfrecord", ".record", ".mat", ".pkl", ".odgt", ".manifest")
 CONVERT = "convert the labels to YOLO, COCO, VOC or a CSV of boxes"
-_NOT_LABELS = (
-    "notes.json",
-    "dataset-metadata.json",
-    "dataset_infos.json",
-)  # Label Studio, Kaggle, Hugging Face
+# Written by Label Studio, Kaggle and Hugging Face.
+_NOT_LABELS = "notes.json", "dataset-metadata.json", "dataset_infos.json"
 _SAMPLED = 5  # text files in each folder
 
 _NUMBER, _WORD = r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?", r"[^\W\d]\S*"

@@ -94,7 +94,7 @@ class Voc(Sidecars):
     def _is_zero_based(self, split: str) -> bool:
         """No box starts below 1 in a set that counts from 1.
 
-        The usual splits are judged together. Any other list is judged alone, as the rest may be held back.
+        Train, val and test are judged together. Any other list is judged alone, so no other label file is opened.
         """
         if split not in self._zero_based:
             splits = [name for name in self.splits if split_role(name)] if split_role(split) else [split]

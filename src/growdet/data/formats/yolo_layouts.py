@@ -53,9 +53,7 @@ def from_darknet(file: Path, images: Path | None) -> Yolo:
     parts = {key: [value] for key, value in settings.items() if _is_split(key, value) and value}
     if not parts:
         raise FileFault(file, "names no images", "add a line such as train = train.txt")
-    listing = next(
-        filter(Path.is_file, filter(exists, places(settings.get("names", ""), [file.parent]))), None
-    )
+    listing = next(filter(Path.is_file, places(settings.get("names", ""), [file.parent])), None)
     names = distinct_names(read_lines(listing), listing) if listing else []
     return Yolo(parts, [file.parent], ClassLists([file.parent], names), images=images)
 

@@ -15,7 +15,7 @@ function act(change, opposite) {
   steps.undone = [];
 }
 
-/** The server takes back what it did, and no more. Redo takes back the undo. */
+/** Undo or redo one step. The server reverts the step's last change, so a redo is the undo of an undo. */
 function travel(from, to, shown) {
   const step = from.pop();
   if (!step) return;

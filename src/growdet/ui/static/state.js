@@ -103,7 +103,7 @@ function overlap(a, b) {
 /** Whether a mark accepts or rejects this box. */
 const answers = (mark, { label, box }) => (mark.state !== "rejected" || mark.label === label) && overlap(mark.box, box) > 0.5;
 
-/** Those that are not yet answered. One that mends a box has that box, as it was, in `replaces`. */
+/** The suspects that are not yet answered. One that corrects a box holds the old box in `replaces`. */
 function suspectsOf(photo, marks) {
   const settles = (mark, fix) => answers(mark, fix) && (mark.state === "rejected" || !fix.replaces);
   const stands = ({ replaces: was }) => !was || marks.some(({ id, label, box }) => id === was.id && label === was.label && `${box}` === `${was.box}`);
