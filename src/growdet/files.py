@@ -14,6 +14,11 @@ from growdet.errors import GrowdetError
 PathLike = str | os.PathLike[str]
 
 
+def expand_home(path: PathLike) -> Path:
+    """With a leading ~ expanded. Unlike `Path.expanduser`, it accepts a file that is named like "~scan.jpg"."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path to make a file or a new folder at; it becomes `path` if the block succeeds.

@@ -42,6 +42,18 @@ def test_without_its_photos_a_source_is_needed_and_no_accuracy_is_claimed(
     assert card.input.size == 96 and card.estimate is None
 
 
+def test_a_bad_option_is_refused_before_the_teacher_runs(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(growdet.Model, "engine", property(lambda _: pytest.fail("the teacher ran")))
+    run, taken = (shutil.copytree(trained, tmp_path / name) for name in ("run", "taken"))
+    for teacher, options, cause in [
+        (trained, {"out": taken}, "already exists"),
+        (trained, {"out": tmp_path / "new", "epochs": -1}, "epochs"),
+        ("base", {"out": run, "overwrite": True}, "what is being read"),
+    ]:
+        with pytest.raises(growdet.GrowdetError, match=cause):
+            growdet.distill(teacher, run / "memory", **options)
+
+
 def test_a_student_learns_in_a_few_steps_and_yolo_tools_take_it(student_backbone, parts, tmp_path):
     options = {"imgsz": 160, "batch": 5, "epochs": 10, "pgi": False, "memory": 0}
     student = growdet.train(parts, model="yolov9-mobile", out=tmp_path / "run", **options)

@@ -163,11 +163,13 @@ def test_damaged_foreign_and_misused_exports(exports, openvino_export, parts, tm
     path = exports["yolo"][1]
     (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:9999])
     (tmp_path / "other.xml").write_text("<net/>")
+    (tmp_path / "encoded.xml").write_text('<?xml version="1.0" encoding="unheard-of"?><net/>')
     shutil.copy(openvino_export / "model.xml", tmp_path / "alone.xml")
     (tmp_path / "later.onnx").write_bytes(path.read_bytes().replace(b'{"version": 1', b'{"version": 9'))
     expected = {
         "cut.onnx": "not a growdet",
         "other.xml": "not a growdet",
+        "encoded.xml": "not a growdet",
         "alone.xml": "alone.bin is missing",
         "later.onnx": "upgrade",
     }

@@ -39,6 +39,11 @@ def test_a_path_an_image_an_array_and_a_batch_agree(model, photos, tmp_path):
         assert [found(each) for each in model.predict(batch)] == [expected] * 2
 
 
+def test_a_path_under_the_home_folder_is_one_image(model, photos, monkeypatch):
+    monkeypatch.setenv("HOME", str(photos))
+    assert found(model.predict("~/0.png")) == found(model.predict(photos / "0.png"))
+
+
 def test_a_batch_gives_what_each_image_gives_alone_however_slow_the_clock(model, photos, monkeypatch):
     paths = [photos / f"{number % 5}.png" for number in range(32)]
     alone, clock = {path: found(model.predict(path)) for path in set(paths)}, itertools.count(0, 60)

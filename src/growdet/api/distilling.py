@@ -15,9 +15,11 @@ from PIL import Image
 
 from growdet.api.labelling import label
 from growdet.api.model import Model, ModelLike, keywords, load
+from growdet.api.runs import plan_run
 from growdet.api.training import train_with
 from growdet.data.folds import checksums
 from growdet.data.reading import read_dataset
+from growdet.data.sources import media_paths
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.models import catalog
@@ -69,19 +71,21 @@ def distill(
     reserved = min(TIMING_SECONDS, TIMING_SHARE * 60 * (minutes or 0))
     given |= {"verb": "train", "model": catalog.MOBILE, "pgi": False}
     given["started"] = started - reserved
-    teacher_ms = _milliseconds(teacher)
-    if fps:
-        given["most_imgsz"] = _size_for(fps, teacher)
+    reads = [path for source in sources for path in (Path(source), *media_paths(source))]
     with tempfile.TemporaryDirectory(prefix="growdet-") as folder:
-        if own:
-            given |= own | {"unlabeled": list(sources)}
-        else:
+        labelled = Path(folder, "labelled")
+        given |= own | {"unlabeled": list(sources)} if own else {"data": labelled, "model_labelled": True}
+        # It writes nothing, and refuses a bad option or --out before the slow steps.
+        plan_run(out, dict(given), [*reads, *filter(None, [teacher.path])])
+        teacher_ms = _milliseconds(teacher)
+        if fps:
+            given["most_imgsz"] = _size_for(fps, teacher)
+        if not own:
             watcher.say(
                 "The teacher's own photos were not found, so the student has only the teacher's labels."
             )
-            data = label(teacher, *sources, out=Path(folder, "labelled"), watcher=watcher)
-            given |= {"data": data, "model_labelled": True}
-        student = train_with(out, given, teacher, [Path(each) for each in sources if Path(each).is_file()])
+            label(teacher, *sources, out=labelled, watcher=watcher)
+        student = train_with(out, given, teacher, reads)
     student_ms = _milliseconds(student)
     watcher.say(f"Teacher: {_summary(teacher, teacher_ms)}")
     watcher.say(f"Student: {_summary(student, student_ms)}")
@@ -94,11 +98,13 @@ def distill(
 
 def _training_data(teacher: Model) -> dict[str, Any]:
     """The options that read the data of the teacher's run, or none if it is gone or is now other data."""
+    if not (ancestor := teacher.ancestor):
+        return {}
+    run = ancestor.absolute().parent
     with suppress(OSError, ValueError, KeyError):
-        run = (teacher.ancestor or Path()).absolute().parent
-        settings = json.loads((run / SETTINGS_FILE).read_bytes()) if teacher.ancestor else {}
+        settings = json.loads((run / SETTINGS_FILE).read_bytes())
         taught = teacher.card.training_checksums
-        # A relative path was given in some folder, which the run most likely lies under.
+        # A relative path most likely starts at a folder above the run.
         for start in [Path.cwd(), *run.parents]:
             paths = {key: start / settings[key] for key in ("data", "val", "images") if settings[key]}
             reading = {"split": settings["split"], "stored_frame": settings["stored_frame"]}

@@ -1,6 +1,7 @@
 """A model, as Python programs hold it. Its methods are the verbs, which load PyTorch only if they need it."""
 
 import copy
+import os
 import pickle
 import threading
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from growdet.api import ancestry
 from growdet.data.images import IMAGE_SUFFIXES, is_sequence
 from growdet.data.sources import is_encoded
 from growdet.errors import GrowdetError
-from growdet.files import PathLike, refuse_existing
+from growdet.files import PathLike, expand_home, refuse_existing
 from growdet.inference import engines
 from growdet.inference.first_use import FIRST_USE, made_once
 from growdet.inference.stored import Export, ModelFile, check_model_destination, open_model, stages_of
@@ -290,8 +291,8 @@ ModelLike = Model | PathLike
 
 
 def _is_one_image(source: object) -> bool:
-    if isinstance(source, str | Path):
-        path = Path(source)
+    if isinstance(source, str | os.PathLike):
+        path = expand_home(source)
         return path.suffix.lower() in IMAGE_SUFFIXES and path.is_file() and not is_sequence(path)
     return (
         isinstance(source, Image.Image)

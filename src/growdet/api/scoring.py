@@ -19,7 +19,7 @@ from growdet.evaluation import metrics
 from growdet.evaluation.advice import advise
 from growdet.evaluation.estimate import Unseen, estimate
 from growdet.evaluation.report import write_report
-from growdet.files import PathLike
+from growdet.files import PathLike, expand_home
 from growdet.inference import predictor
 from growdet.inference.overlap import overlapped
 from growdet.models.card import LEAST_CONFIDENCE, Card
@@ -173,7 +173,7 @@ def _report(
     result: metrics.Metrics,
     taught: int,
 ) -> None:
-    data = data.expanduser().resolve()
+    data = expand_home(data).resolve()
     source = data.name if data.is_dir() else f"{data.parent.name}/{data.name}"
     if model is None:
         name = card.architecture

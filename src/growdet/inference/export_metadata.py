@@ -48,6 +48,6 @@ def onnx_metadata(content: bytes) -> dict[str, str]:
 def xml_metadata(content: bytes) -> dict[str, str]:
     try:
         entries = ElementTree.fromstring(content).iterfind("rt_info/*")
-    except ElementTree.ParseError, ValueError:
+    except ElementTree.ParseError, ValueError, LookupError:  # the last is for an unknown encoding
         return {}
     return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}

@@ -20,7 +20,7 @@ from growdet.data.recognising_output import prediction_files
 from growdet.data.sources import Pictures, is_video
 from growdet.data.writing import check_format
 from growdet.errors import DataError, GrowdetError
-from growdet.files import PathLike
+from growdet.files import PathLike, expand_home
 from growdet.inference.counting import Counts
 from growdet.inference.pictures import PICTURE_SUFFIXES, THREADS, names_a_file, write_pictures
 from growdet.inference.prediction import Prediction
@@ -150,7 +150,7 @@ class Predictions(Iterator[Prediction]):
         if format == "crops":
             folder.claim([], overwrite)
             return lambda found: folder.write(_crops(found))
-        named = (Path(source).expanduser() for source in self._inputs.sources if source)
+        named = map(expand_home, filter(None, self._inputs.sources))
         stems = MirroredStems(self._images, [*filter(Path.is_dir, named), *{f.parent for f in self._files}])
         folder.claim((stem + LABEL_SUFFIXES[format] for stem in stems.planned.values()), overwrite)
         return lambda found: folder.write(label_files(found, format, stems))
