@@ -64,13 +64,10 @@ def usage() -> list[Usage]:
     ]
 
 
-def clear() -> int:
-    """Delete every section, and count the bytes freed."""
-    sections = usage()
-    for section in sections:
+def clear() -> None:
+    for name in SECTIONS:
         with suppress(FileNotFoundError):
-            shutil.rmtree(section.folder)
-    return sum(section.bytes for section in sections)
+            shutil.rmtree(cache_folder(name))
 
 
 class DiskCache:

@@ -26,7 +26,7 @@ class Watcher:
 
 
 class Follower(Watcher):
-    """For every process of a group but the first."""
+    """The watcher of every rank but 0 under torchrun. It shows nothing."""
 
     def warn(self, message: str) -> None:
         """Rank 0 has said it."""

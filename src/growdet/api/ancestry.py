@@ -13,7 +13,6 @@ from growdet.data.images import content_hash
 from growdet.disk_cache import DiskCache
 from growdet.errors import GrowdetError
 from growdet.files import cache_folder
-from growdet.models.card import Card
 from growdet.models.locating import MEMORY_FOLDER, MODEL_FILE
 
 if TYPE_CHECKING:
@@ -27,13 +26,15 @@ def note(model_file: Path, ancestor: Path | None) -> None:
 
 def trace(model_file: Path) -> Path | None:
     """The model file that the memory of this one lies beside, if it can be found."""
-    from growdet.models.file import load_detector
-
     with suppress(GrowdetError):
-        model = load_detector(model_file)
-        for run in _places(model_file.absolute(), model.card):
-            if holds_memory_of(model, run):
-                return run / MODEL_FILE
+        likely, near = _runs(model_file.absolute())
+        if likely or near:  # building the network is the slow part
+            from growdet.models.file import load_detector
+
+            model = load_detector(model_file)
+            for run in likely + near if model.card.memory else likely:
+                if holds_memory_of(model, run):
+                    return run / MODEL_FILE
     return None
 
 
@@ -52,13 +53,12 @@ def holds_memory_of(model: Detector, run: Path) -> bool:
         return False
 
 
-def _places(model_file: Path, card: Card) -> list[Path]:
-    """Its own folder, the run that was noted, and the runs near it, in case that one was moved or renamed."""
+def _runs(model_file: Path) -> tuple[list[Path], list[Path]]:
+    """Runs with a memory: its own folder and the noted run, then those near it, in case that one was moved."""
     digest, folder = content_hash(model_file), model_file.parent
     noted = DiskCache("ancestors").get(digest)
     with suppress(OSError):
         noted = noted or (cache_folder("ancestors") / digest).read_bytes()  # as format version 1 noted it
-    near = (
-        [*folder.glob(f"*/{MEMORY_FOLDER}"), *folder.glob(f"runs/*/{MEMORY_FOLDER}")] if card.memory else []
-    )
-    return [folder, *([Path(os.fsdecode(noted)).parent] if noted else []), *(each.parent for each in near)]
+    likely = [folder, Path(os.fsdecode(noted)).parent] if noted else [folder]
+    near = [*folder.glob(f"*/{MEMORY_FOLDER}"), *folder.glob(f"runs/*/{MEMORY_FOLDER}")]
+    return [run for run in likely if (run / MEMORY_FOLDER).is_dir()], [each.parent for each in near]

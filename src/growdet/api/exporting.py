@@ -66,10 +66,10 @@ def export(
     for name in ("onnx", engine, *(["nncf"] if int8 else [])):
         library(name, "--int8" if name == "nncf" else f"exporting to {format}")
     source = load(model, device="cpu", precision="float32", engine="torch")
-    detector, card = source.detector, _card(source.card, layout, watcher)
+    detector, card = source.detector, _export_card(source.card, layout, watcher)
     inputs = Inputs(models=[source.path], data=[int8], images=images, sources=[int8])
     _claim(out, path, format, layout, inputs)
-    samples = _samples(int8, card.input, options, watcher) if int8 else []
+    samples = _int8_inputs(int8, card.input, options, watcher) if int8 else []
     calibration = samples[:CALIBRATED]
 
     watcher.say(f"Calibrating on {len(calibration)} images" if int8 else f"Exporting to {format}")
@@ -83,13 +83,12 @@ def export(
             seen = parity.check_int8(source.engine, exported, samples[-CHECKED:])
         else:
             seen = parity.check_float(source.engine, exported, _scenes(card.input))
-        _keep(trial, path)
+        _move_into_place(trial, path)
     watcher.say(f"Checked: {seen}")
     return out
 
 
-def _card(source: Card, layout: str, watcher: Watcher) -> Card:
-    """The export's."""
+def _export_card(source: Card, layout: str, watcher: Watcher) -> Card:
     if layout not in VERSION_OF_LAYOUT:
         raise GrowdetError(f"unknown layout '{layout}': choose from {', '.join(VERSION_OF_LAYOUT)}")
     if layout != "yolo":
@@ -150,7 +149,7 @@ def _claim(out: Path, path: Path, format: str, layout: str, inputs: Inputs) -> N
     OutputFolder(path.parent, inputs, earlier).claim([file.name for file in files if file != out])
 
 
-def _keep(trial: Path, path: Path) -> None:
+def _move_into_place(trial: Path, path: Path) -> None:
     """The files are written in full before any takes its name."""
     names = {trial: path, trial.with_suffix(".bin"): path.with_suffix(".bin")}
     with ExitStack() as stack:
@@ -168,7 +167,7 @@ def _scenes(rule: InputRule) -> list[Pixels]:
     return [predictor.prepare(scene, whole).inputs[0][0] for scene in scenes]
 
 
-def _samples(data: PathLike, rule: InputRule, options: DataOptions, watcher: Watcher) -> list[Pixels]:
+def _int8_inputs(data: PathLike, rule: InputRule, options: DataOptions, watcher: Watcher) -> list[Pixels]:
     """Inputs from the training images of DATA, or from plain images and videos, in a random order."""
     wanted, rng, inputs = CALIBRATED + CHECKED, np.random.default_rng(0), []
     is_dataset = any(options.values())

@@ -15,7 +15,7 @@ from growdet.structures import Boxes
 
 
 class MaskScorer:
-    """It refuses what it cannot score before anything is predicted."""
+    """It is made before anything is predicted, so that data which it cannot score is refused at once."""
 
     def __init__(self, model: Model, dataset: Dataset, watcher: Watcher) -> None:
         outlines = [each for sample in dataset.samples for each in sample.boxes.objects.each_outline()]

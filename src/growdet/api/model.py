@@ -44,7 +44,7 @@ _TRACKERS = _Trackers()
 
 
 def keywords(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
-    """A function's `locals()`, before it has made any, to pass on."""
+    """A function's arguments, to pass on as keywords. Give it `locals()` before any other variable is set."""
     return {name: value for name, value in arguments.items() if name not in but}
 
 

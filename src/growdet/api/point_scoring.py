@@ -17,10 +17,10 @@ from growdet.structures.duplicates import Nested, distinct
 
 
 class PointScorer:
-    """It refuses what it cannot score before anything is predicted."""
+    """It is made before anything is predicted, so that data which it cannot score is refused at once."""
 
     def __init__(self, finder: PointFinder, data: PathLike, options: DataOptions, watcher: Watcher) -> None:
-        options = options | {"classes": None}  # they are the objects'
+        options = options | {"classes": None}  # --classes names objects, not landmarks
         dataset = read_dataset(data, purpose="eval", landmarks=True, outlines=True, **options)
         known, labelled = finder.model.classes, [name for name, n in dataset.box_counts().items() if n]
         unknown = [name for name in labelled if name not in known]

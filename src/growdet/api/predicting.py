@@ -33,7 +33,7 @@ from growdet.progress import SILENT, Follower, Watcher
 from growdet.structures import Boxes, Result, duplicates
 from growdet.structures.results import UNKNOWN
 
-PEAKS_A_LANDMARK = 4  # on each object; those that match a little must not crowd out the right ones
+PEAKS_PER_LANDMARK = 4  # kept for each object, so that weak matches do not crowd out the right ones
 
 
 def check_conf(conf: float | None) -> None:
@@ -76,7 +76,7 @@ class PointFinder:
         card = self.model.card
         if not objects:
             return Result("", 0, 0, Boxes.of(), card.classes, task=card.task)
-        limit = MAX_DETECTIONS + PEAKS_A_LANDMARK * objects * len(card.classes)
+        limit = MAX_DETECTIONS + PEAKS_PER_LANDMARK * objects * len(card.classes)
         found = predictor.run(self.engine, predictor.prepare(image, self.rule), card.threshold, limit)
         return Result(found.image, found.width, found.height, found.boxes, card.classes, task=card.task)
 
@@ -114,8 +114,8 @@ def predict(
     With `distributed`, torchrun's processes must all make this call. They share the work, and each gets all results.
     """
     _check_numbers(conf, iou, reconnect, max_detections=max_detections, stride=stride, max_frames=max_frames)
-    crossed, area = None if line is None else Line(line), None if zone is None else Zone(zone)
-    tracker = track if isinstance(track, Tracker) else Tracker() if track or crossed else None
+    counted_line, counted_zone = None if line is None else Line(line), None if zone is None else Zone(zone)
+    tracker = track if isinstance(track, Tracker) else Tracker() if track or counted_line else None
     group = None
     if distributed and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         from growdet.api import sharing
@@ -147,10 +147,10 @@ def predict(
     watcher = watcher if not group or group.is_rank_zero else Follower()
     pictures = Pictures(media, stride, reconnect, rule.levels, watcher)
     runner = loaded.engine.for_many() if pictures.many else loaded.engine
-    threads = runner.workers + 1 if pictures.many else 0  # one more, to decode while the others wait on it
+    threads = runner.workers + 1 if pictures.many else 0  # the extra one decodes the next image
     least = threshold * (tracking.WEAK if tracker else 1)
     labels = [*map(loaded.classes.index, classes or ())]
-    # Some of those that are asked for will be dropped.
+    # Merging and --classes drop boxes, so the engine is asked for more than are kept.
     asked = max(max_detections, MAX_DETECTIONS) if merges or labels else max_detections
 
     def find(image: predictor.ImageLike) -> Prediction | DataError:
@@ -190,25 +190,29 @@ def predict(
                         else outcome
                     )
 
-    paired = any(isinstance(source, list | tuple | Iterator) and not is_encoded(source) for source in sources)
-    stream = _readable(outcomes(), pictures.single, paired, watcher)
+    keeps_places = any(
+        isinstance(source, list | tuple | Iterator) and not is_encoded(source) for source in sources
+    )
+    stream = _readable(outcomes(), pictures.single, keeps_places, watcher)
     if tracker:
-        stream = _counted(stream, partial(tracker.update, conf=threshold, line=crossed, zone=area))
-    elif area:
-        stream = _counted(stream, partial(Counting().update, zone=area))
-    stream = _naming_the_cap(stream, watcher)
+        stream = _counted(
+            stream, partial(tracker.update, conf=threshold, line=counted_line, zone=counted_zone)
+        )
+    elif counted_zone:
+        stream = _counted(stream, partial(Counting().update, zone=counted_zone))
+    stream = _warning_of_the_cap(stream, watcher)
     inputs = Inputs(
         models=[loaded.path, finder.model.path if finder else None],
-        sources=list(_named(sources)),
+        sources=list(_named_paths(sources)),
         files=pictures.open_files,
     )
     return Predictions(stream, pictures, inputs, watcher, masks, not group or group.is_rank_zero, agree)
 
 
-def _named(sources: Iterable[Any]) -> Iterator[PathLike]:
+def _named_paths(sources: Iterable[Any]) -> Iterator[PathLike]:
     for source in sources:
         if isinstance(source, list | tuple):
-            yield from _named(source)
+            yield from _named_paths(source)
         elif isinstance(source, os.PathLike) or (isinstance(source, str) and not live_source(source)):
             yield source
 
@@ -221,7 +225,7 @@ def _unreadable(image: str, error: DataError, classes: Sequence[str]) -> Unreada
 
 
 def _readable(
-    outcomes: Iterable[Prediction], single: bool, paired: bool, watcher: Watcher
+    outcomes: Iterable[Prediction], single: bool, keeps_places: bool, watcher: Watcher
 ) -> Iterator[Prediction]:
     any_read = False
     for outcome in outcomes:
@@ -231,7 +235,7 @@ def _readable(
             watcher.warn(f"skipped: {outcome.error}")
         else:
             any_read = True
-        if paired or not isinstance(outcome, Unreadable):
+        if keeps_places or not isinstance(outcome, Unreadable):
             yield outcome
     if not any_read:
         raise DataError("no image of the source can be read")
@@ -244,7 +248,7 @@ def _counted(
         yield each if isinstance(each, Unreadable) else count(each)
 
 
-def _naming_the_cap(predictions: Iterable[Prediction], watcher: Watcher) -> Iterator[Prediction]:
+def _warning_of_the_cap(predictions: Iterable[Prediction], watcher: Watcher) -> Iterator[Prediction]:
     said = False
     for prediction in predictions:
         if prediction.capped and not said:

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _skip_teardown(codes: list[int]) -> None:
-    """Freeing PyTorch's objects one by one takes an eighth of a first prediction. After a crash there is no code."""
+    """Exit without freeing PyTorch's objects one by one, which is slow. `codes` is empty after a crash."""
     if codes:
         with suppress(OSError):  # Python then reports the failed flush itself
             for stream in filter(None, (sys.stdout, sys.stderr)):

@@ -73,7 +73,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--memory-total": _number(int, "N", "images kept for all classes together, in place of --memory"),
     "--landmarks": _switch("read DATA's keypoints in place of its boxes"),
     "--nearest-mean": _switch("a classifier compares with the means of its memory"),
-    "--next": {"dest": "next", **_number(int, "N", "only the N images most worth labelling")},
+    "--next": _number(int, "N", "only the N images most worth labelling"),
     "folder": {"metavar": "FOLDER", "help": "photos, with or without labels"},
     "--port": _number(int, "N", "default: 8765, or a free one"),
     "--host": {"help": "listen on this address; beyond loopback, a token guards the page"},

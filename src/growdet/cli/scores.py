@@ -65,7 +65,7 @@ def show_own_scores(metrics: Metrics) -> None:
 
 
 def show_outcome(card: Card, metrics: Metrics | None) -> None:
-    """Of a run: how good its model is, and what to do next."""
+    """How good a run's model is, and what to do next."""
     show_estimate(card)
     if metrics:
         show_own_scores(metrics)

@@ -24,7 +24,7 @@ def _next_step(model: object) -> str:
     return f"Next: growdet predict {shlex.quote(str(model))} PHOTOS --out found"
 
 
-def _summarise(model: growdet.Model) -> None:
+def _cache_info(model: growdet.Model) -> None:
     """While PyTorch is loaded, cache what `info` says of a new file, so that it answers at once."""
     if model.path:
         growdet.info(model.path)
@@ -36,7 +36,7 @@ def _show_run(terminal: Terminal, model: growdet.Model) -> None:
         show_outcome(model.card, model.metrics)
         folder = model.path.parent
         show(f"Report: {folder / 'report.html'}", _next_step(folder))
-    _summarise(model)
+    _cache_info(model)
 
 
 def run_train(terminal: Terminal, **options: Any) -> None:
@@ -68,13 +68,13 @@ def run_enroll(terminal: Terminal, **options: Any) -> None:
     terminal.clear()
     show_estimate(model.card)
     show(f"Wrote {model.path}, with {len(model.classes)} classes", _next_step(model.path))
-    _summarise(model)
+    _cache_info(model)
 
 
 def run_forget(terminal: Terminal, model: str, classes: list[str], **options: Any) -> None:
     smaller = growdet.forget(model, *classes, **options)
     show(f"Wrote {smaller.path}, with {len(smaller.classes)} classes")
-    _summarise(smaller)
+    _cache_info(smaller)
 
 
 def run_demo(terminal: Terminal, **options: Any) -> None:

@@ -51,10 +51,10 @@ def suspects(unseen: Unseen, classes: Sequence[str]) -> list[Suspect]:
     for index, (sample, found) in enumerate(zip(unseen.samples, unseen.found, strict=True)):
         objects = sample.boxes.objects
         posteriors = (
-            unseen.posteriors[index] if unseen.posteriors else _named_by(found, objects, len(classes))
+            unseen.posteriors[index] if unseen.posteriors else _posteriors_from(found, objects, len(classes))
         )
         every += _missing(sample, found, classes)
-        for row, suspect in enumerate(_of_labels(sample, found, posteriors, classes)):
+        for row, suspect in enumerate(_label_faults(sample, found, posteriors, classes)):
             if objects.labels[row] not in unseen.untested:
                 every.append(suspect)
     return sorted((each for each in every if each.score >= LEAST_CHANCE), key=lambda each: -each.score)
@@ -67,8 +67,8 @@ def _chance(kind: Fault, belief: float, alternatives: int = 1) -> float:
     return float(odds / (1 + odds))
 
 
-def _named_by(found: Boxes, objects: Boxes, classes: int) -> Floats:
-    """(objects, C) from the detections on each object. With none, its label stands."""
+def _posteriors_from(found: Boxes, objects: Boxes, classes: int) -> Floats:
+    """(objects, C) class probabilities from the detections on each object. With none, its label gets all."""
     scores = 0.1 * np.eye(classes)[objects.labels]
     rows, columns = np.nonzero(box_iou(objects.xyxy, found.xyxy) >= MIN_IOU)
     np.maximum.at(scores, (rows, found.labels[columns]), found.scores[columns])
@@ -86,7 +86,9 @@ def _missing(sample: Sample, found: Boxes, classes: Sequence[str]) -> Iterator[S
             yield Suspect(sample.path, _box(one.xyxy[0]), "missing", classes[one.labels.item()], None, chance)
 
 
-def _of_labels(sample: Sample, found: Boxes, posteriors: Floats, classes: Sequence[str]) -> Iterator[Suspect]:
+def _label_faults(
+    sample: Sample, found: Boxes, posteriors: Floats, classes: Sequence[str]
+) -> Iterator[Suspect]:
     """For each labelled object, its likelier fault."""
     objects = sample.boxes.objects
     overlaps = box_iou(objects.xyxy, found.xyxy)

@@ -1,4 +1,4 @@
-"""Scores that mean what they say, from predictions on unseen photos."""
+"""Platt scaling, fitted on unseen photos, so that a score is the chance that its detection is right."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +10,11 @@ from growdet.models.estimate import Calibration
 from growdet.structures import Boxes, Floats, Task
 
 LEAST_SCORE = 0.02  # fainter detections are nearly all wrong, and so many that they would set the slope
-# What holds with no evidence, and how far a data set or one class may be expected to lie from it.
+# The priors' means, then their standard deviations.
 PRIOR_SLOPE, PRIOR_BIAS = 1.2, 1.1
 SLOPE_SPREAD, BIAS_SPREAD, CLASS_SPREAD = 0.3, 0.7, 0.4
-FOLD_SLOPE_SPREAD = (
-    0.03  # a fold's model is sure of mistakes that the final one does not make, which flattens its slope
-)
+# A fold's model is sure of mistakes that the final one does not make, so its slope is held near the prior.
+FOLD_SLOPE_SPREAD = 0.03
 
 
 def _logit(scores: Floats) -> Floats:
@@ -43,12 +42,8 @@ def fit_calibration(
     labels = np.unique(every.labels)
     inputs = np.column_stack([_logit(every.scores), np.ones(len(every)), every.labels[:, None] == labels])
     prior = np.array([PRIOR_SLOPE, PRIOR_BIAS, *[0.0] * len(labels)])
-    precision = (
-        np.array(
-            [FOLD_SLOPE_SPREAD if of_folds else SLOPE_SPREAD, BIAS_SPREAD, *[CLASS_SPREAD] * len(labels)]
-        )
-        ** -2
-    )
+    spreads = [FOLD_SLOPE_SPREAD if of_folds else SLOPE_SPREAD, BIAS_SPREAD, *[CLASS_SPREAD] * len(labels)]
+    precision = np.array(spreads) ** -2
 
     # A quarter bounds the logistic curvature, so these steps always descend, where Newton's can diverge.
     weights, inverse = prior, np.linalg.inv(inputs.T @ inputs / 4 + np.diag(precision))

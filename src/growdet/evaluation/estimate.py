@@ -18,12 +18,12 @@ from growdet.models.estimate import Estimate, Range, Source
 from growdet.structures import Boxes, Floats, Task
 from growdet.structures.duplicates import SCORING, Nested, distinct
 
-LEAST_PHOTOS = 3  # with objects; fewer say nothing
+LEAST_PHOTOS = 3  # with objects, for a test to be reported
 RESAMPLED_PHOTOS = 240  # the jackknife scores about so many in all, however many there are
 NINETY_PERCENT = 1.645  # standard errors
 USUAL_THRESHOLD, THRESHOLDS = 0.35, (0.2, 0.5)
 # A spread that was measured on a few photos is itself unsure, so it is pooled with the usual one.
-USUAL_SPREAD, USUAL_PHOTOS = 0.18, 10  # of a score from photo to photo, and the photos that it counts as
+USUAL_SPREAD, USUAL_PHOTOS = 0.18, 10  # the prior standard deviation between photos, and its weight
 # A fold's model had fewer photos and steps than the final one. With ten photos it falls short by this, in logits.
 FOLD_SHORTFALL = 0.2
 FINAL_SHARPNESS = 1.3  # longer training spreads the final model's logits so much wider than a fold's
@@ -64,14 +64,16 @@ class Unseen:
 
     @property
     def shortfall(self) -> float:
-        """In logits. It shrinks as a learning curve flattens, with the root of the number of photos."""
+        """Logits by which a fold's model scores below the final one. It shrinks with the root of the photos."""
         return self.of_folds * FOLD_SHORTFALL * math.sqrt(10 / max(10, len(self.samples)))
 
     def for_final_model(self, score: float) -> float:
+        """What the final model is expected to score, given the score of the tested ones."""
         odds = math.exp(self.shortfall)
         return score * odds / (score * odds + 1 - score)
 
     def without(self, start: int, step: int) -> Unseen:
+        """For the jackknife: all but the photos `[start::step]`."""
         kept = [index for index in range(len(self.samples)) if index % step != start]
         return replace(self, samples=[self.samples[i] for i in kept], found=[self.found[i] for i in kept])
 
@@ -97,15 +99,13 @@ def assess(card: Card, unseen: Unseen, classes: Sequence[str]) -> tuple[Card, Un
 
 def estimate(unseen: Unseen, metrics: Metrics, classes: Sequence[str], task: Task) -> Estimate:
     """`metrics` are those of `unseen`. Ranges come from a jackknife over the photos."""
-    blocks = int(np.clip(RESAMPLED_PHOTOS // len(unseen.samples), 4, len(unseen.samples)))
-    blocks = min(blocks, len(unseen.samples))
+    photos, corrected = len(unseen.samples), unseen.for_final_model
+    blocks = min(max(RESAMPLED_PHOTOS // photos, 4), photos)
     parts = [
         unseen.without(start, blocks).metrics(classes, metrics.threshold, task) for start in range(blocks)
     ]
 
-    photos, lifted = len(unseen.samples), unseen.for_final_model
-
-    def ranged(
+    def interval(
         middle: float, value: Callable[[Metrics], float | None], objects: int, classes: int = 1
     ) -> Range:
         values = [each for each in map(value, parts) if each is not None]
@@ -116,14 +116,14 @@ def estimate(unseen: Unseen, metrics: Metrics, classes: Sequence[str], task: Tas
         return max(0.0, middle - reach), min(1.0, middle + reach)
 
     def by_class(scores: dict[str, float]) -> dict[str, float]:
-        return {name: lifted(scores[name]) for name in metrics.per_class}
+        return {name: corrected(scores[name]) for name in metrics.per_class}
 
     objects = {name: metrics.per_class_counts[name].objects for name in metrics.per_class}
     aps, ap50s = by_class(metrics.per_class), by_class(metrics.per_class_ap50)
     overall = {"ap": fmean(aps.values()), "ap50": fmean(ap50s.values())}
-    overall |= {"precision": lifted(metrics.precision), "recall": lifted(metrics.recall)}
+    overall |= {"precision": corrected(metrics.precision), "recall": corrected(metrics.recall)}
     ranges = {
-        f"{name}_range": ranged(score, attrgetter(name), metrics.counts.objects)
+        f"{name}_range": interval(score, attrgetter(name), metrics.counts.objects)
         for name, score in overall.items()
     }
     fields: dict[str, Any] = overall | ranges
@@ -131,7 +131,9 @@ def estimate(unseen: Unseen, metrics: Metrics, classes: Sequence[str], task: Tas
         source=unseen.source,
         images=metrics.images,
         per_class=aps,
-        per_class_range={n: ranged(ap, partial(_class_ap, n), objects[n], len(aps)) for n, ap in aps.items()},
+        per_class_range={
+            n: interval(ap, partial(_class_ap, n), objects[n], len(aps)) for n, ap in aps.items()
+        },
         per_class_ap50=ap50s,
         per_class_precision=by_class(metrics.per_class_precision),
         per_class_recall=by_class(metrics.per_class_recall),

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from growdet.data import rle
 from growdet.data.dataset import Sample
+from growdet.evaluation.coco import coco_precision
 from growdet.evaluation.matching import MIN_IOU
-from growdet.evaluation.metrics import coco_precision
 from growdet.structures import Boxes, Floats, Kind, Outline
 
 

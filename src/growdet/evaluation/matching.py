@@ -18,7 +18,7 @@ POINT_TOLERANCE = 0.1  # of an object's size: COCO's kappa for keypoint similari
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """One image, sorted out. A detection of a crowd region or a difficult object is in no field."""
+    """The hits and mistakes of one image. A detection of a crowd region or a difficult object is in no field."""
 
     hits: Boxes  # detections
     false_alarms: Boxes  # detections

@@ -1,18 +1,16 @@
-"""COCO's average precision and counts of mistakes."""
+"""The scores of a test: average precision, and counts of hits and mistakes at a threshold."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
 from growdet.data.dataset import Dataset
-from growdet.data.views import Size
+from growdet.evaluation.coco import box_precision, detection_cap
 from growdet.evaluation.confusion import Confusion, confusion_matrix
 from growdet.evaluation.matching import (
-    MIN_IOU,
     Match,
     classes_beneath,
     comparable,
@@ -20,13 +18,12 @@ from growdet.evaluation.matching import (
     share_of_correct_points,
 )
 from growdet.models.card import MAX_DETECTIONS
-from growdet.structures import Boxes, Floats, Kind, Task, box_area, box_iou
+from growdet.structures import Boxes, Floats, Task
 from growdet.structures.duplicates import SCORING, Nested, distinct
 
 if TYPE_CHECKING:
     from growdet.evaluation.advice import Advice
 
-COCO_CAP = 100  # detections per class and image
 _NOWHERE = np.array([-2e6, -2e6, -1e6, -1e6], np.float32)  # a box that matches no object
 
 
@@ -171,8 +168,8 @@ def evaluate(
     }
     present = [label for label in range(len(classes)) if hits[label] + misses[label]]
     names = [classes[label] for label in present]
-    cap = _detection_cap(truths)
-    precision = _box_precision(truths, comparable(truths, ranked, task), present, cap)
+    cap = detection_cap(truths)
+    precision = box_precision(truths, comparable(truths, ranked, task), present, cap)
     by_iou = precision.mean(1)  # (10, classes)
     overall = by_iou.sum(1) / max(len(present), 1)
     return Metrics(
@@ -222,7 +219,7 @@ def _reaching(boxes: Boxes, levels: Floats) -> NDArray[np.int64]:
 
 
 def best_f1(truths: Sequence[Boxes], found: Sequence[Boxes], task: Task = "boxes") -> float:
-    """Over all thresholds."""
+    """The highest F1 score that any threshold gives."""
     hits, misses, false_alarms = _joined(_match(truths, comparable(truths, found, task), 0))
     right, wrong = _reaching(hits, hits.scores), _reaching(false_alarms, hits.scores)
     return float(np.max(2 * right / (right + wrong + len(hits) + len(misses)), initial=0))
@@ -244,75 +241,3 @@ def _joined(matches: Sequence[Match]) -> tuple[Boxes, Boxes, Boxes]:
 def detection_limit(dataset: Dataset) -> int:
     """Room for every object of the most crowded image, and for mistakes."""
     return max(MAX_DETECTIONS, 3 * max(len(sample.boxes) for sample in dataset.samples))
-
-
-def _detection_cap(truths: Sequence[Boxes]) -> int:
-    """COCO's cap, unless an image has more objects of a class: then room for them and as many mistakes."""
-    most = max((int(np.bincount(truth.objects.labels).max(initial=0)) for truth in truths), default=0)
-    return COCO_CAP if most <= COCO_CAP else 2 * most
-
-
-def _box_precision(truths: Sequence[Boxes], found: Sequence[Boxes], labels: list[int], cap: int) -> Floats:
-    """(10 IoUs from 0.5 to 0.95, 101 recalls, labels) precision."""
-    if not labels or not any(map(len, found)):
-        return np.zeros((10, 101, len(labels)))
-    annotations = [
-        annotation | {"image_id": image}
-        for image, (truth, boxes) in enumerate(zip(truths, found, strict=True))
-        for annotation in _coco_annotations(truth, boxes)
-    ]
-    every = Boxes.join(found)
-    images = np.repeat(np.arange(len(found)), [len(boxes) for boxes in found])
-    rows = np.column_stack([images, _xywh(every), every.scores, every.labels])
-    results = rows[np.isin(every.labels, labels)]
-    return coco_precision([(0, 0)] * len(truths), labels, annotations, results, "bbox", cap)
-
-
-def coco_precision(
-    sizes: Sequence[Size],
-    labels: list[int],
-    annotations: list[dict[str, Any]],
-    results: Any,
-    kind: Any,
-    cap: int,
-) -> Floats:
-    """As `_box_precision`, from COCO's records. An image's id is its place in `sizes`; `kind` is bbox or segm."""
-    counted = (each for each in annotations if each["category_id"] in labels)
-    coco = hotcoco.COCO(
-        {
-            "images": [
-                {"id": n, "width": width, "height": height} for n, (width, height) in enumerate(sizes)
-            ],
-            "categories": [{"id": label, "name": str(label)} for label in labels],
-            "annotations": [each | {"id": number} for number, each in enumerate(counted, 1)],
-        }
-    )
-    scorer = hotcoco.COCOeval(coco, coco.load_res(results), kind)
-    scorer.params.max_dets = [cap]
-    scorer.params.area_rng, scorer.params.area_rng_lbl = [[0, np.inf]], ["all"]
-    scorer.evaluate()
-    scorer.accumulate()
-    assert scorer.eval is not None
-    return np.asarray(scorer.eval["precision"])[..., 0, 0]
-
-
-def _coco_annotations(truth: Boxes, found: Boxes) -> list[dict[str, Any]]:
-    """COCO has no "difficult", but it ignores a box whose area is out of range, and matches it by plain IoU.
-
-    Such a box excuses one detection and VOC excuses all, so it is listed once for each detection near it.
-    """
-    difficult = (truth.kinds != Kind.OBJECT) & (truth.kinds != Kind.CROWD)
-    copies = np.ones(len(truth), np.int64)
-    copies[difficult] = (box_iou(truth.xyxy[difficult], found.xyxy) > MIN_IOU - 1e-3).sum(1)
-    areas = np.where(difficult, -1, box_area(truth.xyxy))
-    fields = (_xywh(truth), truth.labels, areas, truth.kinds == Kind.CROWD, copies)
-    return [
-        {"bbox": box, "category_id": label, "area": area, "iscrowd": int(crowd)}
-        for box, label, area, crowd, count in zip(*(values.tolist() for values in fields), strict=True)
-        for _ in range(count)
-    ]
-
-
-def _xywh(boxes: Boxes) -> Floats:
-    corners = boxes.xyxy.astype(np.float64)
-    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

@@ -16,9 +16,10 @@ from PIL import Image
 from growdet.data.dataset import Problem, Sample
 from growdet.evaluation import charts, pictures
 from growdet.evaluation.audit import Suspect, suspects
+from growdet.evaluation.coco import COCO_CAP
 from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen
 from growdet.evaluation.matching import Match, comparable
-from growdet.evaluation.metrics import COCO_CAP, Metrics
+from growdet.evaluation.metrics import Metrics
 from growdet.files import PathLike, write_atomic
 from growdet.models.card import Card
 

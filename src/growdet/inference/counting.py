@@ -65,7 +65,7 @@ class Zone:
             raise GrowdetError(fault)
 
     def holds(self, centres: Floats) -> np.ndarray:
-        """By the parity of the sides that a ray to the right meets."""
+        """Which points are inside, by ray casting."""
         start, end = self.points, np.roll(self.points, -1, 0)
         level = (start[:, 1] > centres[:, 1:]) != (end[:, 1] > centres[:, 1:])
         right = (_cross(end - start, centres[:, None] - start) > 0) == (end[:, 1] > start[:, 1])
@@ -167,7 +167,7 @@ class Counting:
         return replace(prediction, counts=counts)
 
     def _follow(self, track: int, name: str, score: float, centre: Floats, size: float) -> str:
-        """Returns the object's class."""
+        """Count one sighting of an object, and return its class so far."""
         if (followed := self._objects.get(track)) is None:
             followed = self._objects[track] = _Object(name, centre)
         followed.sightings += 1

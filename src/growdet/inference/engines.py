@@ -1,4 +1,4 @@
-"""An engine runs one model on one prepared image. Which one runs depends on the machine, never on a cache."""
+"""An engine runs one model on one prepared image. The choice of engine never depends on what is cached."""
 
 import logging
 import shutil
@@ -29,7 +29,7 @@ class Engine(Protocol):
         """At most `limit` detections over `conf`, best first, in the pixels given."""
 
     def for_many(self) -> Engine:
-        """The same results, at the most images a second in place of the shortest wait for one."""
+        """An engine with the same results, tuned for throughput in place of latency."""
 
 
 def check_options(engine: str | None, precision: str | None) -> None:

@@ -20,7 +20,7 @@ from growdet.prototypes.support import Examples
 
 MEMORY_BYTES = 1_200 * 2**20
 ENCODING = 2  # raise when rendering or features change, so that old entries are never found
-IN_SIGHT = 0.7  # share of an object that a view must show to give an example of it
+LEAST_VISIBLE = 0.7  # share of an object that a view must show to give an example of it
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,8 @@ class FeatureCache:
     def __init__(
         self, model: Detector, device: Device, memory_bytes: int = MEMORY_BYTES, writes: bool = True
     ) -> None:
-        self.encoder, self.device, self.memory_left, self.writes = (
-            model.backbone,
-            device,
-            memory_bytes,
-            writes,
-        )
+        self.encoder, self.device = model.backbone, device
+        self.memory_left, self.writes = memory_bytes, writes
         self.patch, self.rule, levels = model.patch, model.card.input, model.card.input.levels
         self.load_image, self.disk = loader(levels), DiskCache("features")
         self.salt = ENCODING, self.encoder.identity, device.kind, device.precision, levels
@@ -60,7 +56,7 @@ class FeatureCache:
         self.memory: dict[str, Encoded] = {}
 
     def photo_key(self, sample: Sample) -> str:
-        """It follows the file's content. The file is read again only when it has changed."""
+        """A hash of the file's content. The file is read again only when it has changed."""
         status = sample.path.stat() if sample.path.exists() else None
         return self.hash_of(sample.path, status and (status.st_size, status.st_mtime_ns))
 
@@ -94,7 +90,7 @@ class FeatureCache:
         """The sample's objects, but for the `skipped` classes, in each of the views that shows most of them.
 
         An object that no tile shows so well, being larger than one, comes from the tile that shows the most.
-        Mirrored views are left out, since left is not right.
+        Mirrored views are left out, since a mirror image may be another class.
         """
         objects = sample.boxes.objects
         placed = [
@@ -106,7 +102,7 @@ class FeatureCache:
         most = np.max([view.pieces[0].place(objects)[1] for view in self.rule.views(sample)], 0)
         wanted, parts = ~np.isin(objects.labels, list(skipped)), []
         for view, boxes, visible in placed:
-            shown = wanted & ((visible > IN_SIGHT) | (visible >= most.clip(1e-9)))
+            shown = wanted & ((visible > LEAST_VISIBLE) | (visible >= most.clip(1e-9)))
             patches = self[view].features[0].permute(2, 0, 1).float() if shown.any() else torch.zeros(0)
             # Class by class, so that not even rounding depends on which other classes are labelled.
             for label in np.unique(objects.labels[shown]):

@@ -100,7 +100,7 @@ class OpenVinoEngine:
     def __init__(
         self, card: Card, stages: Sequence[Stage], precision: str | None, many: bool = False
     ) -> None:
-        """With `many`, the cores are shared among several images, so that each takes longer and all end sooner."""
+        """With `many`, the cores are shared among several images, for throughput in place of latency."""
         self.card, self.stages = card, stages
         abilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         native = core().get_property("CPU", "INFERENCE_PRECISION_HINT") == library("openvino").Type.bf16
@@ -153,11 +153,12 @@ class OpenVinoEngine:
         settings = [self.settings | {"INFERENCE_PRECISION_HINT": hint} for hint in hints]
         # The last stage alone has decoding in it.
         keys = [f"{key} {half}" for half in range(2 if stage is self.stages[-1] else 1)]
-        kept = [store.recall(each) for each in keys]
-        if all(kept):
+        blobs = [store.get(each) for each in keys]
+        if all(blobs):
             with suppress(RuntimeError):  # made for a CPU that differs in more than its key tells
                 return [
-                    core().import_model(blob, "CPU", each) for blob, each in zip(kept, settings, strict=False)
+                    core().import_model(blob, "CPU", each)
+                    for blob, each in zip(blobs, settings, strict=False)
                 ]
         graph = stage.read()
         try:
@@ -173,5 +174,5 @@ class OpenVinoEngine:
             cause = str(error).strip().splitlines()[-1][:200]
             raise GraphError(f"OpenVINO cannot compile the model ({cause}): try another --engine") from error
         for half_key, half in zip(keys, halves, strict=True):
-            store.keep(half_key, half.export_model().getvalue())
+            store.put(half_key, half.export_model().getvalue())
         return halves

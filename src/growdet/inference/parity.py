@@ -25,7 +25,7 @@ def _equal(source: Boxes, export: Boxes) -> np.ndarray:
 
 
 def check_float(source: Engine, export: Engine, images: Sequence[Pixels]) -> str:
-    """Raises, or says what was seen."""
+    """Raises if the export differs, and otherwise says how closely it agrees."""
     equal = [_equal(*(engine(pixels, 0.0, 2 * COMPARED) for engine in (source, export))) for pixels in images]
     total, matched = sum(map(len, equal)), sum(int(each.sum()) for each in equal)
     seen = f"{matched} of {total} detections are within {MOST_PIXELS} px and {MOST_SCORE} of the source's"
@@ -40,7 +40,7 @@ def _found_again(first: Boxes, second: Boxes, threshold: float) -> np.ndarray:
 
 
 def check_int8(source: Engine, export: Engine, images: Sequence[Pixels]) -> str:
-    """What either is sure of, the other must see, though it may be less sure."""
+    """What either engine finds at the threshold, the other must find at half of it."""
     threshold, agreed = source.card.threshold, []
     for pixels in images:
         one, other = (engine(pixels, threshold / 2, 300) for engine in (source, export))

@@ -36,14 +36,14 @@ class PhotoProposals:
 
 
 def joined(parts: Sequence[Proposals]) -> Proposals:
-    """With float32 embeddings."""
+    """All in one, with float32 embeddings."""
     every = Proposals(*(torch.cat([getattr(part, name) for part in parts]) for name in _FIELDS))
     return replace(every, embeddings=every.embeddings.float())
 
 
 @torch.no_grad()
 def propose(engine: ViewEngine, view: View, conf: float, limit: int) -> Proposals:
-    """On the CPU, with float16 embeddings."""
+    """The proposals of one view, moved to the CPU, with float16 embeddings."""
     with engine.device.autocast():
         passed = engine.detector(*engine.inputs([view]))
     # The predictor asks every engine for one more than its limit, to learn whether there were more.
@@ -59,11 +59,8 @@ class ProposalExtractor:
     def __init__(
         self, detector: Detector, device: Device, conf: float = LEAST_SCORE, held: int = HELD_PHOTOS
     ) -> None:
-        self.detector, self.device, self.conf = (
-            device.place(fused(detector)).eval(),
-            device,
-            float(detector.least_raw(conf)),
-        )
+        self.detector, self.device = device.place(fused(detector)).eval(), device
+        self.conf = float(detector.least_raw(conf))
         # Features are 2 MB a photo, so those of a photo that is only searched are not written.
         self.features = FeatureCache(self.detector, device, memory_bytes=0, writes=False)
         self.disk = DiskCache("proposals")
@@ -74,7 +71,7 @@ class ProposalExtractor:
         return self._photo(Sample(sample.path, sample.width, sample.height), self.features.photo_key(sample))
 
     def context(self, sample: Sample) -> Tensor:
-        """(3 * width,) float16: what is usual in the photo, and so tells none of its objects from another."""
+        """(3 * width,) float16: the mean embedding of the photo's likeliest objects, mixed with its mean patch."""
         patches = self.features[self.features.rule.views(sample)[0]].features[0].float().mean((0, 1))
         found = joined([*self(sample).tiles.values()])
         if not len(found.boxes):
@@ -105,10 +102,8 @@ class _NamedProposals:
     @torch.no_grad()
     def __init__(self, detector: Detector, photos: Sequence[PhotoProposals]) -> None:
         tiles = {view: proposals for photo in photos for view, proposals in photo.tiles.items()}
-        named, counts = (
-            detector.locator.name(joined([*tiles.values()])),
-            [len(t.boxes) for t in tiles.values()],
-        )
+        named = detector.locator.name(joined([*tiles.values()]))
+        counts = [len(proposals.boxes) for proposals in tiles.values()]
         parts = map(Candidates, named.boxes.split(counts), named.scores.split(counts))
         self.detector, self.candidates = detector, dict(zip(tiles, parts, strict=True))
 

@@ -35,6 +35,7 @@ type Writer = Callable[[Iterable[Prediction]], object]
 
 
 def alone[T](compute: Callable[[], T]) -> T:
+    """`ProcessGroup.agree` for a single process, with no import of PyTorch."""
     return compute()
 
 
@@ -107,13 +108,13 @@ class Predictions(Iterator[Prediction]):
         found = (each for each in self if not isinstance(each, Unreadable))
         if not self.is_rank_zero:
             return sum(1 for _ in found)
-        unforeseen = any(isinstance(each, Iterator) for each in self._pictures.media)
+        from_generator = any(isinstance(each, Iterator) for each in self._pictures.media)
 
         def counted() -> Iterator[Prediction]:
             nonlocal count
             for prediction in found:
-                if path and unforeseen:
-                    _protect_late(Path(prediction.image), path, format)
+                if path and from_generator:
+                    _protect_generated(Path(prediction.image), path, format)
                 if path:
                     self._watcher.advance(Progress(f"predicting ({count} done)", self._pictures.done))
                 count += 1
@@ -201,8 +202,8 @@ class Predictions(Iterator[Prediction]):
             raise GrowdetError(f"{out} can hold one {kind} alone: name a folder with --out")
 
 
-def _protect_late(source: Path, out: Path, format: str) -> None:
-    """A generator's files are known only as they come."""
+def _protect_generated(source: Path, out: Path, format: str) -> None:
+    """A generator's files are known only as they come, so each is checked against `out` then."""
     if source.is_file():
         Inputs(files=[source]).protect([out])
         if format == "images" and source.resolve().parent == out.resolve():

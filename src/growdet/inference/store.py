@@ -17,13 +17,13 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def recall(key: str) -> bytes | None:
+def get(key: str) -> bytes | None:
     return DiskCache("engines").get(_code_digest() + key)
 
 
-def keep(key: str, content: bytes) -> None:
+def put(key: str, content: bytes) -> None:
     DiskCache("engines").put(_code_digest() + key, content)
 
 
-def remembered(key: str, make: Callable[[], bytes]) -> bytes:
+def get_or_make(key: str, make: Callable[[], bytes]) -> bytes:
     return DiskCache("engines").get_or_make(_code_digest() + key, make)

@@ -32,14 +32,15 @@ def _stages(keys: Sequence[str], detector: Callable[[], Detector]) -> list[Stage
         return stage_graph(detector(), index)
 
     def read(index: int) -> Graph:
-        return Graph(store.remembered(keys[index], partial(trace, index)))
+        return Graph(store.get_or_make(keys[index], partial(trace, index)))
 
     return [Stage(key, partial(read, index)) for index, key in enumerate(keys)]
 
 
 def stages_of(detector: Detector) -> list[Stage]:
-    """As it is now. They are traced later, if at all, by when it may have been trained on."""
-    from growdet.inference.tracing import snapshot, stage_keys
+    """The stages of a copy, because they are traced later and the detector may be trained meanwhile."""
+    from growdet.inference.torch_engine import snapshot
+    from growdet.inference.tracing import stage_keys
 
     copy = snapshot(detector)
     return _stages(stage_keys(copy), lambda: copy)
@@ -53,7 +54,7 @@ class ModelFile:
         self._loaded: Detector | None = None
         self._digest = hashlib.sha256(self.content).hexdigest()
         with FIRST_USE, naming_train_extra(NOT_AN_EXPORT):
-            summary = store.remembered(self._digest, lambda: self._summarise(path))
+            summary = store.get_or_make(self._digest, lambda: self._summarise(path))
         card, self._keys = json.loads(summary)
         self.card = Card.parse(card, path)
 
@@ -62,7 +63,7 @@ class ModelFile:
 
     @property
     def stages(self) -> list[Stage]:
-        return _stages(self._keys, self._own)
+        return _stages(self._keys, self._load)
 
     def _summarise(self, path: Path) -> bytes:
         from growdet.inference.tracing import stage_keys
@@ -73,7 +74,7 @@ class ModelFile:
             raise ModelError(f"{path} changed while it was being read: try again")
         return json.dumps([detector.card.model_dump_json(), stage_keys(detector)]).encode()
 
-    def _own(self) -> Detector:
+    def _load(self) -> Detector:
         with naming_train_extra(NOT_AN_EXPORT):
             from growdet.models.file import load_detector
 
@@ -85,18 +86,18 @@ class ModelFile:
 
     def parameter_counts(self) -> dict[str, int]:
         def count() -> bytes:
-            detector = self._own()
+            detector = self._load()
             from growdet.inference.torch_engine import count_parameters
 
             return json.dumps(count_parameters(detector)).encode()
 
         with FIRST_USE:
-            return json.loads(store.remembered(f"{self._digest} parameters", count))
+            return json.loads(store.get_or_make(f"{self._digest} parameters", count))
 
     def detector(self) -> Detector:
-        """One that the caller may change."""
+        """The caller may change it: a later call loads another."""
         with FIRST_USE:
-            detector, self._loaded = self._own(), None
+            detector, self._loaded = self._load(), None
         return detector
 
 
@@ -109,7 +110,7 @@ class Export:
         try:
             self.facts: dict[str, Any] = json.loads(metadata[EXPORT_KEY])
             newer = self.facts["version"] > max(VERSION_OF_LAYOUT.values())
-            self._around = yolo_layout.unpack(metadata) if self.facts.get("layout") == "yolo" else None
+            self._adapters = yolo_layout.unpack(metadata) if self.facts.get("layout") == "yolo" else None
         except (KeyError, ValueError, TypeError) as error:
             raise ModelError(f"{path} is damaged: its header cannot be read") from error
         if newer:
@@ -119,9 +120,9 @@ class Export:
 
     @property
     def stages(self) -> list[Stage]:
-        if self._around is None:
+        if self._adapters is None:
             return [Stage(self._key, lambda: self._graph)]
-        before, after = self._around
+        before, after = self._adapters
         return [
             Stage(f"{self._key} before", lambda: before),
             Stage(self._key, lambda: self._graph, exact=True),

@@ -40,7 +40,7 @@ class _Tile:
         return (clear | (self.window == (0, 0, *size))).all(1)
 
     def is_coarser(self, other: _Tile) -> bool:
-        """As the whole image is than a tile of it."""
+        """Whether it shows the image at a lower resolution, as the whole image does beside a tile."""
         return bool(box_area(self.window) > 1.3 * box_area(other.window))
 
 
@@ -74,7 +74,7 @@ def join_tiles(found: Sequence[Boxes], windows: Sequence[Window], size: Size) ->
             tiles.append(tile)
         pairs = list(_pairs(boxes, tiles))
         both_ways = [*pairs, *(pair.swapped() for pair in pairs)]
-        keep = ~_seen_better(boxes, cut, both_ways, size)
+        keep = ~_overruled(boxes, cut, both_ways, size)
         keep &= ~_mere_details(boxes, keep, both_ways)
         boxes, keep = _without_parts(boxes, cut, keep, both_ways)
         boxes = _each_once(boxes, cut, keep, pairs)
@@ -94,7 +94,7 @@ def _pairs(boxes: Boxes, tiles: Sequence[_Tile]) -> Iterator[_Pair]:
         yield _Pair((tiles[one], tiles[other]), first, second, agreement)
 
 
-def _seen_better(boxes: Boxes, cut: Mask, pairs: Sequence[_Pair], size: Size) -> Mask:
+def _overruled(boxes: Boxes, cut: Mask, pairs: Sequence[_Pair], size: Size) -> Mask:
     """Boxes that are overruled by a tile with a better view of their place."""
     overruled = np.zeros(len(boxes), bool)
     for pair in pairs:

@@ -11,10 +11,15 @@ from growdet.models.device import Device
 from growdet.structures import Boxes, Pixels
 
 
+def snapshot(detector: Detector) -> Detector:
+    """A copy without the auxiliary branch. It shares the card, which never changes."""
+    return copy.deepcopy(detector, {id(detector.auxiliary): None, id(detector.card): detector.card})
+
+
 def fused(detector: Detector) -> Detector:
-    """A copy for inference alone."""
-    detector = copy.deepcopy(detector).requires_grad_(False)
-    detector.auxiliary = detector.generator = None
+    """A copy for inference alone, with its batch norms folded in."""
+    detector = snapshot(detector).requires_grad_(False)
+    detector.generator = None
     fuse(detector)
     return detector
 

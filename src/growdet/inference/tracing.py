@@ -5,14 +5,12 @@ PyTorch 2.16 the exporter built on `torch.export` takes three to four times as l
 size, and fails on a whole YOLOv9 of any size. If this one goes, `predict` falls back to PyTorch.
 """
 
-import copy
 import hashlib
 import io
 import warnings
 from collections.abc import Callable, Sequence
 
 import torch
-import torch.onnx
 from torch import Tensor, nn
 
 from growdet.errors import GraphError, GrowdetError
@@ -43,7 +41,7 @@ def _batch(image: Tensor) -> Tensor:
     return (image[None].float() / 255).permute(0, 3, 1, 2)
 
 
-def _is_shared(detector: Detector) -> bool:
+def _has_shared_backbone(detector: Detector) -> bool:
     """Whether the backbone is the same in every model that names it."""
     return detector.family.encoder is not None
 
@@ -110,7 +108,7 @@ def _backbone_graph(detector: Detector) -> bytes:
 
 
 def whole_graph(detector: Detector) -> bytes:
-    if _is_shared(detector):
+    if _has_shared_backbone(detector):
         detector.backbone(_batch(_blank(detector)))
     return _detection_graph(detector, {})
 
@@ -131,12 +129,8 @@ def yolo_graph(detector: Detector, side: int) -> bytes:
     return _trace(_Function(every_box), {yolo_layout.INPUT: blank}, [yolo_layout.OUTPUT], detector)
 
 
-def snapshot(detector: Detector) -> Detector:
-    return copy.deepcopy(detector, {id(detector.auxiliary): None})
-
-
 def stage_keys(detector: Detector) -> list[str]:
-    """What names each stage. A shared backbone is a stage of its own, so that it is compiled once for all."""
+    """The cache key of each stage. A shared backbone is a stage of its own, so that it is compiled once for all."""
     digest = hashlib.sha256(
         detector.card.model_dump_json(exclude={"lineage", "threshold", "estimate", "trained_on"}).encode()
     )
@@ -144,11 +138,14 @@ def stage_keys(detector: Detector) -> list[str]:
         if not name.startswith("auxiliary."):
             digest.update(f"{name}{tensor.shape}".encode())
             digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return [*([str(detector.backbone.identity)] if _is_shared(detector) else []), digest.hexdigest()]
+    return [
+        *([str(detector.backbone.identity)] if _has_shared_backbone(detector) else []),
+        digest.hexdigest(),
+    ]
 
 
 def stage_graph(detector: Detector, stage: int) -> bytes:
-    if not _is_shared(detector):
+    if not _has_shared_backbone(detector):
         return whole_graph(detector)
     if stage == 0:
         return _backbone_graph(detector)

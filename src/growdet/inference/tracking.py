@@ -22,7 +22,7 @@ OTHER_CLASS = 0.6  # factor on an overlap, since a detector may waver between tw
 MARGIN = 0.6  # share of their sides by which boxes grow, so that a small, quick object overlaps where it was
 MOSTLY = 0.8  # share of its side that an unhidden object shows
 PIECE = 0.7  # share of a box that lies within its object
-SHRINKING = 0.99  # an object that shrinks quicker than this, from one sighting to the next, is being hidden
+SHRINKING = 0.99  # least ratio of sides between sightings; a box that shrinks faster is being occluded
 FIRST_STEP = 4  # times its size that a new object may move among others; alone, it may move any distance
 GUESSED_STEP = 1.5  # the same, from where it would be if it moved as the object before it did
 
@@ -30,12 +30,12 @@ GUESSED_STEP = 1.5  # the same, from where it would be if it moved as the object
 @dataclass
 class _Track:
     number: int
-    box: Floats  # what showed of it
-    whole: Floats  # with what was hidden
+    box: Floats  # its visible part
+    whole: Floats  # all of it, with its hidden part
     label: int
     frame: int  # where it was last seen
     velocity: Floats  # pixels a frame
-    flow: Floats  # the velocity of the object before it, or 0
+    flow: Floats  # the velocity of the last object to pass its place, or 0
     speed: float = 0.0  # pixels a frame, of its last step alone
     sightings: int = 1
     missed: int = 0
@@ -51,7 +51,7 @@ class _Track:
         return self.whole + np.tile(self.velocity, 2) * (frame - self.frame)
 
     def update(self, box: Floats, label: int, frame: int) -> None:
-        """An edge that does not move with the object is that of the picture, or of something in front."""
+        """An edge of the box that does not move with the object is taken for the picture's border or an occluder."""
         corners, axes = box.reshape(2, 2), [0, 1]
         steps = np.reshape([box - self.box, box - self.whole], (4, 2)) / (frame - self.frame)
         shown, sides = corners[1] - corners[0], self.whole[2:] - self.whole[:2]
@@ -92,6 +92,7 @@ def _overlap(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
 
 
 def _emerging(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
+    """For the first visible part of an object that was occluded."""
     inside = box_cover(boxes.xyxy, np.array([track.expected_whole(frame) for track in tracks])).T
     return _enough(inside * (inside > 0.4), tracks, boxes)
 

@@ -74,7 +74,7 @@ def square(card: Card) -> Card:
 
 
 def side_of(card: Card) -> int:
-    """Of the input, in pixels, from a card that `square` gave."""
+    """The side of the input in pixels, from a card that `square` gave."""
     return card.input.multiple
 
 

@@ -41,10 +41,8 @@ class Outliner:
 
     def __call__(self, picture: Image.Image, boxes: Boxes, chosen: NDArray[np.bool_] | bool = True) -> Boxes:
         """`boxes`, with a new outline for each that is `chosen`. It lies inside its box."""
-        outlines, corners = (
-            list(boxes.each_outline()),
-            boxes.clipped((0, 0, *picture.size)).xyxy.astype(float),
-        )
+        outlines = list(boxes.each_outline())
+        corners = boxes.clipped((0, 0, *picture.size)).xyxy.astype(float)
         for index in np.flatnonzero(np.full(len(boxes), chosen)).tolist():
             outlines[index] = Outline.of_box(corners[index].round(2))
         usable = chosen & ((corners[:, 2:] - corners[:, :2]).min(1) >= 1)
