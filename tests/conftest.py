@@ -4,6 +4,7 @@ import shutil
 import signal
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -25,12 +26,19 @@ if IS_WORKER:  # the workers share the cores; PyTorch is not imported yet
 gc.set_threshold(100_000)  # as the command does
 
 
+def pytest_collection_modifyitems(items):
+    """The files that need `trained` go first, to one worker, so that the other does not wait while it is made."""
+    needing = {item.path for item in items if "trained" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in needing)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """Tracing and compiling take seconds for each new model, so only the tests of inference do it unasked."""
     choose = engines.engine_for_model
     with pytest.MonkeyPatch.context() as patch:
-        if item.path.parent.name != "inference" and not item.get_closest_marker("default_engine"):
+        compiles = item.path.parent.name == "inference" or item.get_closest_marker("default_engine")
+        if not compiles or item.get_closest_marker("torch_engine"):
             patch.setattr(
                 engines, "engine_for_model", lambda card, asked, *rest: choose(card, asked or "torch", *rest)
             )
@@ -43,8 +51,12 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    os.environ["GROWDET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def own_cache(tmp_path_factory, made_once):
+    """The workers share the sections that only save time."""
+    folder = tmp_path_factory.mktemp("cache")
+    for section in "engines", "features":
+        (folder / section).symlink_to(made_once(section, Path.mkdir))
+    os.environ["GROWDET_CACHE"] = str(folder)
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +85,7 @@ def drawn(name, classes, train, val, seed):
 
 parts = drawn("parts", ["nut", "key"], train=10, val=8, seed=0)
 more_parts = drawn("more_parts", ["nut", "key", "gear", "spanner"], train=10, val=8, seed=1)
-# For a test that needs a run and not a good model.
+# The first pictures of those, for a test that needs a run and not a good model.
 few_parts = drawn("few_parts", ["nut", "key"], train=5, val=3, seed=0)
 few_more_parts = drawn("few_more_parts", ["nut", "key", "gear", "spanner"], train=4, val=3, seed=1)
 

@@ -28,6 +28,8 @@ def test_the_train_extra_alone_runs_the_demo(tmp_path):
     assert python("-c", "import growdet; print(growdet.__file__)", **away).stdout.startswith(str(site))
     demo = python("-m", "growdet", "demo", "--minutes", "0.1", **away)
     assert demo.returncode == 0 and (tmp_path / "growdet-demo/found.jpg").exists(), demo.stderr
+    report = (tmp_path / "growdet-demo/run/report.html").read_text()
+    assert "growdet-demo/run/report.html" in demo.stdout and "<style>" in report and "</html>" in report
     grown = growdet.load(tmp_path / "growdet-demo/with-gear.safetensors")
     assert grown.classes == ["nut", "bolt", "key", "gear"]
     assert grown.card.estimate.per_class_ap50["gear"] > 0.2

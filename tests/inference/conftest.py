@@ -43,8 +43,22 @@ def untrained(scene):
 
 
 @pytest.fixture(scope="session")
-def yolo(own_cache, untrained, tmp_path_factory):
-    return untrained(tmp_path_factory.mktemp("yolo") / "yolo.safetensors")
+def tiny():
+    """Saves a random classifier, for a test that needs only a graph: it is traced and compiled much sooner."""
+
+    def make(path, seed=0):
+        torch.manual_seed(seed)
+        detector = catalog.build_named("resnet32", ["nut", "key"])
+        detector.card = detector.card.but(threshold=0.05)
+        growdet.Model(detector.eval()).save(path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def yolo(own_cache, untrained, made_once):
+    return made_once("yolo", lambda folder: untrained(folder / "yolo.safetensors")) / "yolo.safetensors"
 
 
 @pytest.fixture(scope="session")

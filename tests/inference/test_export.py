@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from huggingface_hub.constants import HF_HOME
 import growdet
 from growdet.errors import ModelError
 from growdet.inference import exporting, parity, predictor, tracing
+from growdet.models import yolov9
 
 SIZES = (1280, 720), (720, 1280), (641, 333)
 MANUAL = Path(__file__).parents[2] / "docs/export.md"
@@ -116,13 +118,13 @@ def test_an_export_is_scored_as_its_source_is(exports, more_parts):
     assert exported.per_class == pytest.approx(source.eval(more_parts, classes=classes).per_class, abs=0.002)
 
 
-def test_an_export_that_differs_is_not_kept(yolo, untrained, tmp_path, monkeypatch, cli):
-    other = growdet.load(untrained(tmp_path / "other", seed=1)).detector
+def test_an_export_that_differs_is_not_kept(tiny, tmp_path, monkeypatch, cli):
+    source, other = tiny(tmp_path / "source"), growdet.load(tiny(tmp_path / "other", seed=1)).detector
     monkeypatch.setattr(exporting, "whole_graph", lambda _: tracing.whole_graph(other))
     (earlier := tmp_path / "a.onnx").write_text("earlier")
-    code, _, error = cli("export", yolo, "--out", earlier, "--overwrite")
+    code, _, error = cli("export", source, "--out", earlier, "--overwrite")
     assert code == 1 and "was not kept" in error
-    assert earlier.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+    assert earlier.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 3
 
 
 def test_int8_that_finds_other_things_is_refused(exports, scene):
@@ -217,8 +219,16 @@ def run_offline(code, home, *arguments):
 
 
 @pytest.mark.onnxruntime
-def test_int8_export_and_prediction_open_no_connection(yolo, photos, tmp_path):
-    code = """
+def test_int8_export_and_prediction_open_no_connection(untrained, photos, tmp_path, monkeypatch):
+    # Quantising takes time for each layer, so this network has one block where a yolov9-t has three.
+    full = yolov9.SIZES["yolov9-t"]
+    shallow = yolov9.Size(replace(full.backbone, depth=1), replace(full.neck, depth=1))
+    monkeypatch.setitem(yolov9.SIZES, "yolov9-t", shallow)
+    yolo = untrained(tmp_path / "yolo.safetensors")
+    code = f"""
+import pickle
+from growdet.models import yolov9
+yolov9.SIZES["yolov9-t"] = pickle.loads({pickle.dumps(shallow)!r})
 model, photos, *outs = sys.argv[1:]
 for out in outs:
     growdet.export(model, out=out, int8=photos)
@@ -266,6 +276,7 @@ assert main(["check", data]) == main(["convert", data, "--format", "coco", "--ou
     assert done.returncode == 0 and done.stderr.count('run pip install ".[train]"') == 3, done.stderr
 
 
-def test_an_onnx_export_is_checked_in_openvino_where_there_is_no_onnx_runtime(yolo, tmp_path, monkeypatch):
+def test_an_onnx_export_is_checked_in_openvino_where_there_is_no_onnx_runtime(tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert str(growdet.load(growdet.export(yolo, out=tmp_path / "a.onnx")).engine).startswith("OpenVINO")
+    exported = growdet.export(tiny(tmp_path / "model"), out=tmp_path / "a.onnx")
+    assert str(growdet.load(exported).engine).startswith("OpenVINO")

@@ -37,11 +37,12 @@ def test_a_used_model_reaches_a_worker_and_its_result_comes_back(model, photos, 
 
 
 @pytest.mark.onnxruntime
-def test_a_pickled_model_needs_neither_its_file_nor_its_engine(yolo, photos, tmp_path):
-    in_torch = growdet.load(shutil.copy(yolo, tmp_path), engine="torch", precision="float32")
+def test_a_pickled_model_needs_neither_its_file_nor_its_engine(tiny, photos, tmp_path):
+    in_torch = growdet.load(tiny(tmp_path / "a.safetensors"), engine="torch", precision="float32")
     for model in in_torch, growdet.load(in_torch.export(tmp_path / "a.onnx"), engine="onnxruntime"):
         expected = model.predict(photos / "0.png").to_dict()
         model.path.unlink()
+        assert expected["detections"]
         assert pickle.loads(pickle.dumps(model)).predict(photos / "0.png").to_dict() == expected
 
 
@@ -77,25 +78,31 @@ def test_a_model_is_not_saved_where_it_cannot_be_loaded(model, tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+def untraceable(path):
+    detector = growdet.load(path).detector
+    detector.backbone.register_forward_pre_hook(lambda _, inputs: torch.special.i0(inputs[0]) - 1)
+    return growdet.Model(detector, device="cpu")
+
+
 @pytest.mark.onnxruntime
 @pytest.mark.parametrize("missing", [[], ["openvino"]])
 def test_a_model_that_cannot_be_traced_runs_in_pytorch(
     yolo, photos, tmp_path, monkeypatch, capfd, caplog, missing
 ):
-    def untraceable():
-        detector = growdet.load(yolo).detector
-        detector.backbone.register_forward_pre_hook(lambda _, inputs: torch.special.i0(inputs[0]) - 1)
-        return growdet.Model(detector, device="cpu")
-
     monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
     for name in missing:
         monkeypatch.setitem(sys.modules, name, None)
-    expected = [each.to_dict() for each in growdet.predict(untraceable(), photos, engine="torch")]
-    assert [each.to_dict() for each in untraceable().predict(photos)] == expected
+    expected = [each.to_dict() for each in growdet.predict(untraceable(yolo), photos, engine="torch")]
+    assert [each.to_dict() for each in untraceable(yolo).predict(photos)] == expected
     assert expected[0]["detections"] and caplog.text.count("running in PyTorch") == 1
-    with pytest.raises(ModelError, match="cannot be put in ONNX"):
-        growdet.load(untraceable(), engine="onnxruntime").predict(photos / "0.png")
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.onnxruntime
+def test_an_engine_that_was_asked_for_has_no_fallback(tiny, photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
+    with pytest.raises(ModelError, match="cannot be put in ONNX"):
+        untraceable(tiny(tmp_path / "model")).predict(photos / "0.png", engine="onnxruntime")
 
 
 @pytest.mark.onnxruntime

@@ -18,10 +18,14 @@ from growdet.data.dataset import Dataset, Sample
 from growdet.data.images import read_image
 from growdet.data.reading import read_dataset
 from growdet.data.writing import write_dataset
+from growdet.inference.masks import outliner
 from growdet.inference.masks.outliner import load_outliner
 from growdet.structures import Boxes, Kind, Outline, RotatedBox, Target
 
-pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")  # in pycocotools
+pytestmark = [
+    pytest.mark.torch_engine,
+    pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning"),  # in pycocotools
+]
 BARS = RotatedBox(200, 150, 220, 60, 30), RotatedBox(520, 330, 40, 12, 120), RotatedBox(620, 20, 36, 16, 45)
 SHAPES = [Outline((bar.corners,)) for bar in BARS]
 BOXES = Boxes.of([shape.bounds for shape in SHAPES])
@@ -40,7 +44,14 @@ def photo(parts):
     return read_dataset(parts, purpose="eval").samples[0].path
 
 
-def test_large_and_small_objects_are_measured(bars):
+@pytest.fixture(autouse=True)
+def small_view(monkeypatch):
+    """The photos are no larger than this, and SAM's time goes with the area of its view."""
+    monkeypatch.setattr(outliner, "WHOLE_VIEW", 224)
+
+
+def test_large_and_small_objects_are_measured(bars, monkeypatch):
+    monkeypatch.undo()  # at the product's own size of view
     for bar, shape, found in zip(BARS, SHAPES, load_outliner()(bars, BOXES).outlines, strict=True):
         true, own = (rle.pixels(each, *bars.size) for each in (shape, found))
         assert found.origin == "model" and (true & own).sum() / (true | own).sum() > 0.88

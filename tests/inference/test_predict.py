@@ -17,7 +17,6 @@ from video_files import mjpeg_over_http, numbered, opened, serving, video
 import growdet
 from growdet import disk_cache
 from growdet.data.views import InputRule
-from growdet.files import cache_folder
 from growdet.inference import predictor
 
 
@@ -84,26 +83,24 @@ def test_results_convert_and_display(model, photos):
     assert result.draw().tobytes() != Image.open(photos / "0.png").tobytes()
 
 
-def test_a_damaged_stale_or_unwritable_cache_changes_nothing(
-    yolo, model, untrained, photos, tmp_path, monkeypatch
-):
-    photo, path = photos / "0.png", shutil.copy(yolo, tmp_path / "model")
-    expected = found(model.predict(photo))
-    shutil.copytree(cache_folder("engines"), tmp_path / "engines", ignore=large_files)
+def test_a_damaged_stale_or_unwritable_cache_changes_nothing(tiny, photos, tmp_path, monkeypatch):
+    def load(path):
+        return growdet.load(path, engine="openvino")
+
     monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
-    for entry in (tmp_path / "engines").iterdir():
+    photo, path = photos / "0.png", tiny(tmp_path / "model")
+    expected = found(load(path).predict(photo))
+    entries = list((tmp_path / "engines").iterdir())
+    assert expected and len(entries) >= 3  # its summary, its graph and what was compiled
+    for entry in entries:
         content = entry.read_bytes()
         entry.write_bytes(content[: len(content) // 2] + b"damage" + content[len(content) // 2 + 6 :])
-    assert found(growdet.load(path).predict(photo)) == expected
-    opened_before = growdet.load(path)
+    assert found(load(path).predict(photo)) == expected
+    opened_before = load(path)
     path.unlink()
-    assert found(growdet.load(untrained(path, seed=1)).predict(photo)) != expected
+    assert found(load(tiny(path, seed=1)).predict(photo)) != expected
     monkeypatch.setenv("GROWDET_CACHE", str(photo))  # no folder can be made in a file
     assert found(opened_before.predict(photo)) == expected
-
-
-def large_files(folder, names):
-    return [name for name in names if Path(folder, name).stat().st_size > 2e7]
 
 
 def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
@@ -240,6 +237,7 @@ def test_an_endless_stream_stops_at_max_frames(model, scene):
         assert len(list(model.predict(f"http://{host}/cam", max_frames=3))) == 3
 
 
+@pytest.mark.torch_engine
 def test_tiles_find_what_is_too_small_for_the_whole_image(trained, scene):
     model, small, large = (
         growdet.load(trained),
@@ -296,15 +294,16 @@ def test_two_processes_predict_every_image_once(yolo, photos, scene, tmp_path, c
     detector.card = detector.card.but(task="landmarks")  # whose results have the most fields
     growdet.Model(detector).save(yolo := tmp_path / "points.safetensors")
     (tmp_path / "bad.jpg").touch()
-    sources = [
+    words = [
         photos,
         tmp_path / "bad.jpg",
         video(tmp_path / "a.mp4", [np.array(scene(n)) for n in range(3)]),
+        "--engine=torch",
     ]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    expected = cli("predict", yolo, *sources, "--format", "jsonl")[1]
-    command = [*torchrun, script, "predict", yolo, *sources, "--out", tmp_path / "found.jsonl"]
+    expected = cli("predict", yolo, *words, "--format", "jsonl")[1]
+    command = [*torchrun, script, "predict", yolo, *words, "--out", tmp_path / "found.jsonl"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and '"point"' in expected, done.stderr
     assert (tmp_path / "found.jsonl").read_text() == expected and done.stderr.count("bad.jpg") == 1

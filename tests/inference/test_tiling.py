@@ -107,13 +107,13 @@ def test_usual_shapes_and_those_of_training_are_not_tiled():
     assert strips.windows(12000, 300)[0] == (0, 0, 3000, 300)
 
 
-def test_wide_pixels_reach_the_network_square_and_are_written_wide(untrained, scene, tmp_path):
+def test_wide_pixels_reach_the_network_square_and_are_written_wide(yolo, scene, tmp_path):
     shown = scene(size=(256, 128))
     clip = video(tmp_path / "a.mp4", [np.array(shown.resize((128, 128)))] * 2, pixel_shape=Fraction(2))
     prepared = predictor.prepare(next(read_frames(clip)), InputRule(128, "letterbox", 32))
     ((pixels, affine),) = prepared.inputs
     assert np.abs(pixels - np.asarray(shown.resize((128, 64), Image.Resampling.BILINEAR), float)).mean() < 5
     assert affine.map_boxes(np.array(prepared.windows, float)).tolist() == [[0, 0, 128, 64]]
-    growdet.predict(untrained(tmp_path / "a.safetensors"), clip, engine="torch").save(tmp_path / "found.mp4")
+    growdet.predict(yolo, clip, engine="torch").save(tmp_path / "found.mp4")
     assert next(read_frames(tmp_path / "found.mp4")).shown_size == (256, 128)
     assert len(opened(tmp_path / "found.mp4")[1]) == 2
