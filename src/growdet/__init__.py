@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from growdet.errors import GrowdetError as GrowdetError
     from growdet.progress import Watcher as Watcher
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "GrowdetError": "errors",
     "Model": "api.model",

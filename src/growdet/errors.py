@@ -36,7 +36,8 @@ class Interrupted(GrowdetError):
 
 def _missing_extra(extra: str, purpose: str) -> GrowdetError:
     return GrowdetError(
-        f"{purpose} needs the '{extra}' extra: run pip install \".[{extra}]\" in the growdet folder"
+        f"{purpose} needs the '{extra}' extra: install growdet again with it, "
+        f'as pip install ".[{extra}]" does in a clone'
     )
 
 

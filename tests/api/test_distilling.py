@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ def test_a_student_has_the_enrolled_classes_and_the_teachers_own_photos(
     growdet.enroll(trained, more_parts, classes=["gear"], shots=5, out=teacher)
     code, _, err = cli("distill", teacher, more_parts.parent / "val", "--out", run, "--imgsz", 64, *QUICK)
     assert code == 0 and "Teacher: grow-s" in err and "Student: yolov9-mobile" in err and "ms a frame" in err
+    assert "for 2 of its 3 classes" in err  # the student's validation photos have no gear
     student = growdet.load(run)
     assert student.classes == ["nut", "key", "gear"] and student.card.estimate.source == "validation"
     assert json.loads((run / "settings.json").read_text())["data"] == str(parts)
@@ -37,7 +39,17 @@ def test_without_its_photos_a_source_is_needed_and_no_accuracy_is_claimed(
     )
     with pytest.raises(growdet.GrowdetError, match="at most about 1111 frames"):
         growdet.distill(teacher, few_parts.parent / "val", out=run, fps=2000)
-    assert cli("distill", teacher, few_parts.parent / "val", "--out", run, "--fps", 1000, *QUICK)[0] == 0
+
+    class Stopper(growdet.Watcher):
+        def advance(self, progress):
+            if progress.stage == "training":
+                stop.set()
+
+    photos, stop = few_parts.parent / "val", threading.Event()
+    with pytest.raises(growdet.GrowdetError, match="--resume"):
+        growdet.distill(teacher, photos, out=run, fps=1000, epochs=3, batch=9, watcher=Stopper(), stop=stop)
+    monkeypatch.setattr("growdet.api.distilling._milliseconds", lambda _: 0.1)  # the run keeps its size
+    assert cli("distill", teacher, photos, "--out", run, "--fps", 1000, "--resume")[0] == 0
     card = growdet.load(run).card
     assert card.input.size == 96 and card.estimate is None
 

@@ -64,6 +64,7 @@ LEVEL = [{"step": step, "loss/box": 1 + 0.5**step} for step in range(30)]
     ("effort", "flag"),
     [
         (Effort(LEVEL, minutes=1, useful_minutes=4.2), "--minutes 5"),
+        (Effort(LEVEL, minutes=2, useful_minutes=311), "--minutes 10"),
         (Effort(FALLING, minutes=3, useful_minutes=4), "--minutes 6"),
         (Effort(FALLING, epochs=5), "--epochs 10"),
         (Effort(LEVEL, minutes=3, useful_minutes=4), None),

@@ -249,6 +249,10 @@ model, onnx, openvino, photo, data = sys.argv[1:]
 assert len(growdet.load(model, device="cpu").predict(photo))
 sys.modules.update(onnx=None)
 assert len(growdet.load(openvino).predict(photo))
+try:
+    sys.exit(str(growdet.load(model).engine))
+except growdet.GrowdetError as error:  # as in the light install
+    assert "not an export needs the 'train' extra" in str(error)
 assert growdet.evaluate(onnx, data, engine="onnxruntime").ap > 0 and growdet.info(onnx)["parameters"]
 """
     run_offline(
@@ -273,7 +277,7 @@ assert main(["check", data]) == main(["convert", data, "--format", "coco", "--ou
     monkeypatch.setenv("GROWDET_CACHE", str(tmp_path))
     command = [sys.executable, "-c", code, yolo, parts, photos]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and done.stderr.count('run pip install ".[train]"') == 3, done.stderr
+    assert done.returncode == 0 and done.stderr.count('pip install ".[train]"') == 3, done.stderr
 
 
 def test_an_onnx_export_is_checked_in_openvino_where_there_is_no_onnx_runtime(tiny, tmp_path, monkeypatch):

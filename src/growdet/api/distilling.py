@@ -76,9 +76,9 @@ def distill(
         labelled = Path(folder, "labelled")
         given |= own | {"unlabeled": list(sources)} if own else {"data": labelled, "model_labelled": True}
         # It writes nothing, and refuses a bad option or --out before the slow steps.
-        plan_run(out, dict(given), [*reads, *filter(None, [teacher.path])])
+        _, run = plan_run(out, dict(given), [*reads, *filter(None, [teacher.path])])
         teacher_ms = _milliseconds(teacher)
-        if fps:
+        if fps and not run.resumed:  # a second timing may give another size
             given["most_imgsz"] = _size_for(fps, teacher)
         if not own:
             watcher.say(
@@ -145,4 +145,6 @@ def _size_for(fps: float, teacher: Model) -> int:
 def _summary(model: Model, milliseconds: float) -> str:
     estimate = model.card.estimate
     accuracy = f"{100 * estimate.ap:.0f} AP on {estimate.basis}" if estimate else "accuracy not tested"
+    if estimate and len(estimate.per_class) < len(model.classes):
+        accuracy += f", for {len(estimate.per_class)} of its {len(model.classes)} classes"
     return f"{model.card.architecture}, {milliseconds:.0f} ms a frame here; {accuracy}"

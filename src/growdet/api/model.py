@@ -19,11 +19,18 @@ import growdet
 from growdet.api import ancestry
 from growdet.data.images import IMAGE_SUFFIXES, is_sequence
 from growdet.data.sources import is_encoded
-from growdet.errors import GrowdetError
+from growdet.errors import GrowdetError, naming_train_extra
 from growdet.files import PathLike, expand_home, refuse_existing
 from growdet.inference import engines
 from growdet.inference.first_use import FIRST_USE, made_once
-from growdet.inference.stored import Export, ModelFile, check_model_destination, open_model, stages_of
+from growdet.inference.stored import (
+    NOT_AN_EXPORT,
+    Export,
+    ModelFile,
+    check_model_destination,
+    open_model,
+    stages_of,
+)
 from growdet.models.card import MAX_DETECTIONS, Card
 from growdet.models.locating import locate
 from growdet.progress import SILENT, Watcher
@@ -123,7 +130,8 @@ class Model:
 
     @made_once
     def device(self) -> Device:
-        from growdet.models.device import Device
+        with naming_train_extra(NOT_AN_EXPORT):
+            from growdet.models.device import Device
 
         return Device.choose(*self.device_options)
 
@@ -146,7 +154,8 @@ class Model:
         )
 
     def _torch_engine(self) -> engines.Engine:
-        from growdet.inference.torch_engine import TorchEngine
+        with naming_train_extra(NOT_AN_EXPORT):
+            from growdet.inference.torch_engine import TorchEngine
 
         return TorchEngine(self.detector, self.device)
 

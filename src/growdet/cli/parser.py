@@ -3,6 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
+import growdet
+
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
@@ -157,7 +159,7 @@ VERBS: dict[str, tuple[str, list[str]]] = {
     "learn": ("train in new classes or new data, and keep the old", ["model", "data", *RUN]),
     "distill": (
         "make a small, fast model from one that you taught",
-        ["model", "sources", *OUT, "--minutes", "--fps", "--epochs", "--imgsz", "--batch", "--seed", *DEVICE],
+        ["model", "sources", *OUT, *LENGTH, "--fps", "--seed", "--resume", *DEVICE],
     ),
     "enroll": (
         "add classes, or examples of them, with no training",
@@ -235,6 +237,7 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="growdet", description="An object detector that you teach.")
+    parser.add_argument("--version", action="version", version=f"growdet {growdet.__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     for verb, (summary, names) in VERBS.items():
         command = verbs.add_parser(

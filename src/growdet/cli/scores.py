@@ -103,10 +103,10 @@ def show_estimate(card: Card) -> None:
         f"On new photos, expect about {_ranged(estimate.ap, estimate.ap_range)} AP. Tested on {estimate.basis}."
     )
     show_table(["class", "objects", "AP", "AP50", "precision", "recall"], rows)
-    show(f"Ranges hold nine times in ten. Precision and recall are at confidence {card.threshold:.2f}.")
+    show(f"Brackets give the 90% range. Precision and recall are at confidence {card.threshold:.2f}.")
     if untested := [name for name in card.classes if name not in estimate.per_class]:
         more = f" and {len(untested) - MOST_NAMED} more" * (len(untested) > MOST_NAMED)
-        show(f"Not tested, as too few photos show them: {', '.join(untested[:MOST_NAMED])}{more}")
+        show(f"No estimate, as too few test photos show them: {', '.join(untested[:MOST_NAMED])}{more}")
 
 
 def show_suspects(suspects: Sequence[Suspect], audited: int) -> None:

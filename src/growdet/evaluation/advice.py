@@ -21,6 +21,7 @@ SMALL_SIDE = 32  # pixels of the network's input, as COCO defines small
 SIZE_GAP = 0.2  # of recall, between the smaller and the larger half of the objects
 LEAST_ZOOM, MOST_ZOOM = 1.25, 1.5  # of the input size: worth a new run, and affordable
 SHORT_SHARE = 0.5  # of the time that a run could use
+MOST_LONGER = 5  # times the minutes that a run had, for the next one
 FAST_FALL = 0.15  # of the loss, between the last two sixths of the steps
 
 type Cause = Literal["missed", "confused", "badly boxed", "false alarms"]
@@ -132,10 +133,8 @@ def _mistakes(objects: Boxes, match: Match) -> list[tuple[int, Cause, int]]:
 def _cut_short(effort: Effort) -> str | None:
     if effort.epochs or not effort.minutes or effort.minutes > SHORT_SHARE * effort.useful_minutes:
         return None
-    return (
-        f"The clock ended the run, which had {effort.minutes / effort.useful_minutes:.0%} of the time that these "
-        f"labels can use on this machine: train again with --minutes {math.ceil(effort.useful_minutes)}."
-    )
+    minutes = math.ceil(min(effort.useful_minutes, MOST_LONGER * effort.minutes))
+    return f"The run had too little time for these labels on this machine: run it again with --minutes {minutes}."
 
 
 def _still_learning(effort: Effort) -> str | None:
@@ -153,7 +152,7 @@ def _still_learning(effort: Effort) -> str | None:
     before, after = np.mean(totals[-2 * count : -count]), np.mean(totals[-count:])
     if not after < (1 - FAST_FALL) * before:
         return None
-    return f"The loss was still falling fast when the run ended: train again with {longer}."
+    return f"The loss was still falling fast when the run ended: run it again with {longer}."
 
 
 def _scale(sample: Sample, rule: InputRule) -> float:
@@ -183,7 +182,7 @@ def _too_small(unseen: Unseen, matches: Sequence[Match], rule: InputRule) -> str
     size = round(zoom * rule.size / rule.multiple) * rule.multiple
     return (
         f"The model finds {low:.0%} of the smaller objects, which it sees about {side:.0f} pixels wide, and "
-        f"{high:.0%} of the larger ones. The photos have pixels to spare: train again with --imgsz {size}."
+        f"{high:.0%} of the larger ones. The photos have pixels to spare: run it again with --imgsz {size}."
     )
 
 
