@@ -25,13 +25,13 @@ from growdet.structures import Boxes, Target
 from growdet.structures.duplicates import one_each
 from growdet.workspace.labels import Labels
 from growdet.workspace.learner import Learner, Taught
-from growdet.workspace.marks import Finding, teaching
+from growdet.workspace.marks import Finding, Mark, Record, teaching
 from growdet.workspace.version import ModelVersion
 
 AT_ONCE = 32  # photos named in one matrix product, and so the longest that another request waits
 AHEAD = 3  # watched photos that a new model reads again while the next one trains
 FOLDS = 8  # of photos that are tested, each of which costs a fit
-ENOUGH_EXAMPLES = 50  # of a class; `detector` waits for no more from label files that are still unread
+ENOUGH_EXAMPLES = 30  # of a class; `detector` waits for no more from label files that are still unread
 
 
 def _with_card(detector: Detector, **changes: object) -> Detector:
@@ -159,9 +159,11 @@ class Assistant:
                     self._older.pop(name, None)
                     self._found.pop(name, None)
 
+    def _to_enrol(self, name: str, record: Record) -> list[Mark]:
+        return [mark for mark in teaching(record) if self.version.enrols(name, mark, record.done)]
+
     def _enrol(self, name: str) -> None:
-        record = self.labels.stored(name)
-        marks = [mark for mark in teaching(record) if self.version.enrols(name, mark, record.done)]
+        marks = self._to_enrol(name, record := self.labels.stored(name))
         if self._enrolled.get(name) == record.revision or (not marks and name not in self._enrolled):
             return
         examples = self._guarded(name, lambda sample: self._learner.embed(sample, marks))
@@ -287,8 +289,10 @@ class Assistant:
         rows = self._learner.support.rows
         for name in self.labels.touched():
             record = self.labels.record(name)
-            if record.revision or any(rows[mark.label] < ENOUGH_EXAMPLES for mark in record.marks):
+            if record.revision or name in self.seen:
                 self._enrol(name)
+            elif any(rows[mark.label] < ENOUGH_EXAMPLES for mark in self._to_enrol(name, record)):
+                self.visit(name)  # takes turns with the background, so that no photo is encoded twice
         with self._lock:
             self._catch_up()
             if not self._learner.labels:
