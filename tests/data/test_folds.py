@@ -1,12 +1,15 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from growdet.data.dataset import Sample
 from growdet.data.folds import hold_out, near_copies, split_folds
 from growdet.data.reading import read_dataset
+from growdet.structures import Boxes, Target
 
 
 def test_copies_and_neighbouring_frames_stay_together(parts, tmp_path):
@@ -29,3 +32,10 @@ def test_folds_take_each_group_whole_and_share_each_class(more_parts, seed):
         rest = {label for sample in samples if sample not in part for label in sample.boxes.labels}
         assert part and rest == {0, 1, 2, 3}
     assert not split_folds(groups[:2], 3, seed)
+
+
+def test_empty_photos_do_not_crowd_objects_out_of_a_held_out_set():
+    targets = [Target(Boxes.of([(0, 0, 5, 5)])), Target(Boxes.of())] * 8
+    groups = [[Sample(Path(f"{number}.jpg"), 9, 9, target)] for number, target in enumerate(targets)]
+    for seed in range(50):
+        assert sum(len(sample.boxes) for sample in hold_out(groups, 3, seed)) == 3

@@ -173,3 +173,12 @@ def test_classes_that_are_spelt_almost_alike_are_pointed_out(tmp_path):
     dataset = read_dataset(tmp_path)
     assert dataset.classes == ["nut", "NUT", "nut.", "ｎｕｔ", "nuts", "a", "A"]
     assert [problem.file for problem in dataset.problems] == ["class 'NUT'", "class 'nut.'", "class 'ｎｕｔ'"]
+
+
+def test_photos_with_no_labels_lead_to_the_page_and_back(tmp_path):
+    image(tmp_path / "a.jpg")
+    with pytest.raises(DataError, match="label the photos with growdet ui"):
+        read_dataset(tmp_path)
+    (tmp_path / ".growdet").mkdir()
+    with pytest.raises(DataError, match="download them there"):
+        read_dataset(tmp_path)

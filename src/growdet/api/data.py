@@ -25,14 +25,20 @@ class DataOptions(TypedDict, total=False):
     stored_frame: bool
 
 
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count} {one if count == 1 else many}"
+
+
 def introduce(role: str, dataset: Dataset, watcher: Watcher) -> None:
     """Say what was read, and what had to be repaired or skipped."""
     unlabelled = len(dataset.samples) - len(dataset.labelled)
     empty = sum(not len(sample.boxes) for sample in dataset.labelled)
+    boxes = sum(dataset.box_counts().values())
     watcher.say(
-        f"{role}: {len(dataset.labelled)} images ({empty} with no objects"
+        f"{role}: {_counted(len(dataset.labelled), 'image', 'images')} ({empty} with no objects"
         + (f", and {unlabelled} more with no label file" if unlabelled else "")
-        + f"), {sum(dataset.box_counts().values())} boxes, {len(dataset.classes)} classes, in {dataset.image_folder}"
+        + f"), {_counted(boxes, 'box', 'boxes')}, {_counted(len(dataset.classes), 'class', 'classes')}, "
+        + f"in {dataset.image_folder}"
     )
     seen: Counter[str] = Counter()
     for problem in dataset.problems:

@@ -14,6 +14,7 @@ from growdet.errors import DataError
 from growdet.structures import Floats, box_iou
 
 FOLDS = 3
+LEAST_SHOWING = 3  # held-out photos with objects, which an estimate needs
 MOST_PAIRS = 4_000  # compared; in a large set these are the neighbours in file order, as video frames are
 THUMBNAIL = 24, 24
 SAME_SCENE = 0.8  # correlation of two thumbnails
@@ -104,12 +105,14 @@ def split_folds(groups: Sequence[Sequence[Sample]], count: int, seed: int) -> li
 
 
 def hold_out(groups: Sequence[Sequence[Sample]], count: int, seed: int) -> list[Sample]:
-    """About `count` samples, or none. Every class keeps at least half of its groups."""
+    """About `count` samples, or more if too few of them show objects. Every class keeps half of its groups."""
     shown = [_labels(group) for group in groups]
     spare = Counter({label: n // 2 for label, n in Counter(c for each in shown for c in each).items()})
-    held: list[Sample] = []
+    held, showing = list[Sample](), 0
     for index in np.random.default_rng(seed).permutation(len(groups)):
-        if len(held) < count and all(spare[label] for label in shown[index]):
+        wanted = len(held) < count or (shown[index] and showing < min(count, LEAST_SHOWING))
+        if wanted and all(spare[label] for label in shown[index]):
             spare.subtract(shown[index])
             held += groups[index]
-    return held if _labels(held) and len(groups) > 2 else []
+            showing += sum(bool(len(sample.boxes.objects)) for sample in groups[index])
+    return held if showing and len(groups) > 2 else []

@@ -10,7 +10,7 @@ from typing import Literal
 from growdet.data.cleaning import clean
 from growdet.data.dataset import Dataset, Problem
 from growdet.data.formats.recognising import open_source
-from growdet.data.formats.source import Source, plain_name, split_role
+from growdet.data.formats.source import PAGE_FOLDER, Source, plain_name, split_role
 from growdet.data.formats.unread import CONVERT, find_foreign_rows, possible_label_files
 from growdet.data.images import levels_of
 from growdet.errors import DataError
@@ -182,14 +182,18 @@ def _respelt(classes: Sequence[str]) -> Iterator[Problem]:
 
 
 def _unread(source: Source, lack: Problem) -> Problem:
-    """Where no image has a YOLO label file, the labels are likely to be in some other file."""
+    """Where no image has a YOLO label file, the labels may be in some other file, or not yet made."""
     if source.format != "yolo" or source.place is None:
         return lack
     if foreign := find_foreign_rows(source.place):
         return replace(foreign, kind=lack.kind)
     if file := next(possible_label_files(source.place), None):
         return replace(lack, remedy=f"{lack.remedy}; if they are in {file}, name that file or {CONVERT}")
-    return lack
+    if (source.place / PAGE_FOLDER).is_dir():
+        return replace(
+            lack, remedy="to use the labels made in growdet ui, download them there and name the zip"
+        )
+    return replace(lack, remedy=f"{lack.remedy}, or label the photos with growdet ui")
 
 
 def _settle_missing_labels(dataset: Dataset, source: Source, purpose: Purpose) -> Dataset:

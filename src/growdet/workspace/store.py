@@ -13,13 +13,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
+from growdet.data.formats.source import PAGE_FOLDER
 from growdet.errors import GrowdetError
 from growdet.files import atomic
 from growdet.structures import Boxes
 from growdet.workspace.effects import Effect
 from growdet.workspace.marks import Class, Finding, Mark, Record
 
-HOME, DATABASE = ".growdet", "edits.sqlite"
+DATABASE = "edits.sqlite"
 REMEMBERED_CHANGES = 20_000  # an older one can no longer be undone
 _MIGRATIONS = [  # each leads to the next format version, from 0
     """
@@ -44,7 +45,7 @@ def _writable(folder: Path) -> bool:
 
 def home_of(folder: Path, key: str) -> Path:
     """Inside the folder, so that edits move with the photos. A read-only folder's are kept with the user."""
-    inside = folder / HOME
+    inside = folder / PAGE_FOLDER
     apart = user_folder("edits") / key
     if apart.exists():
         return apart

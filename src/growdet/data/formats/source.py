@@ -20,6 +20,7 @@ Corners = tuple[float, float, float, float]
 MAX_CLASSES = 100_000
 LARGEST_SHARE = 2.0  # a box may overhang the image; past this, its values are not shares of the sides
 CLASS_LIST = "classes.txt"
+PAGE_FOLDER = ".growdet"  # within a folder of photos, holds the edits made in `growdet ui`
 MODEL_LABELLED = "model-labelled by growdet"
 WHOLE = "all"  # the one split of a set that has no splits
 
