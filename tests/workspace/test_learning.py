@@ -1,16 +1,18 @@
 """The model learns after each done photo, is tested only on photos that it has not seen, and must win to take over."""
 
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from label_files import put, yolo
+from label_files import image, put, yolo
 from ui.workbench import SIZE, finish, photos
 
 import growdet
 from growdet.api.workspace import Edit, Mark, Workspace
 from growdet.data.synthetic import draw_scene
+from growdet.inference.feature_cache import FeatureCache
 from growdet.models.file import features_digest, load_detector, save_detector
 from growdet.models.locating import BASE
 from growdet.structures import Boxes
@@ -201,16 +203,19 @@ def test_a_large_labelled_folder_holds_up_neither_train_nor_a_download(tmp_path,
     monkeypatch.setattr("growdet.workspace.learning.READ_AHEAD_SHARE", 0)
     monkeypatch.setattr(Assistant, "begin", lambda _: None)  # nothing is read in the background
     yolo(tmp_path)
+    image(tmp_path / "images/a.jpg", seed=40)  # in no other test's cache
     for number in range(40):
         shutil.copy(tmp_path / "images/a.jpg", tmp_path / f"images/b{number:02}.jpg")
         put(tmp_path / f"labels/b{number:02}.txt", f"{int(number == 39)} 0.5 0.5 0.2 0.4")
     with Spoiling(tmp_path) as workspace:
         workspace.load_model()
-        assert workspace.model().card.lineage[-1]["boxes"] == {"cat": 2, "dog": 1}
+        with patch.object(FeatureCache, "_encode", autospec=True, side_effect=FeatureCache._encode) as encode:
+            assert workspace.model().card.lineage[-1]["boxes"] == {"cat": 2, "dog": 1}
+        assert encode.call_count == 1  # the photos are copies
         test = workspace.learn(0)
         (job := workspace.train(1)).wait()
         assert (test.state, job.state) == ("cancelled", "finished")
-        assert workspace.ready == workspace.estimate.images < 10
+        assert 3 <= workspace.estimate.images <= workspace.ready < 10
 
 
 def test_an_audit_finds_a_wrong_class(tmp_path):

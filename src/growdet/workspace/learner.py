@@ -54,12 +54,14 @@ class Learner:
         asked = torch.tensor([[mark.label, mark.state == "rejected", *mark.box] for mark in marks])
         stored = load(self._disk.get(key) or save({}))
         if "asked" not in stored or not stored["asked"].equal(asked):
-            stored = {"asked": asked} | ({"context": self.extractor.context(sample)} if general else {})
+            stored = {"asked": asked}
             for kind, rejected in ("examples", False), ("negatives", True):
                 boxes = as_boxes([mark for mark in marks if (mark.state == "rejected") == rejected])
                 placed = replace(sample, target=Target(boxes))
                 found = features.examples(placed, features.rule.views(placed))
                 stored |= {f"{kind} {part}": getattr(found, part).clone() for part in _PARTS}
+            if general:  # last, since the extractor keeps no features and would encode the photo again
+                stored["context"] = self.extractor.context(sample)
             self._disk.put(key, save(stored))
         examples, negatives = (
             [stored[f"{kind} {part}"] for part in _PARTS] for kind in ("examples", "negatives")
