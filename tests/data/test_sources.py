@@ -6,7 +6,7 @@ from PIL import Image
 from video_files import numbered, video
 
 from growdet.data.live import live_source
-from growdet.data.sources import find_media
+from growdet.data.sources import find_media, media_paths
 from growdet.errors import DataError
 
 
@@ -88,3 +88,9 @@ def test_a_folder_gives_whatever_ffmpeg_plays_and_no_other_file(tmp_path):
         == find_media([tmp_path / "list.txt"])
         == [clip]
     )
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~scan.jpg").touch()
+    assert [path.name for path in media_paths("~scan.jpg")] == ["~scan.jpg"]

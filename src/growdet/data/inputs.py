@@ -10,7 +10,7 @@ from pathlib import Path
 from growdet.data.formats.recognising import open_source
 from growdet.data.sources import media_paths
 from growdet.errors import DataError, GrowdetError
-from growdet.files import PathLike, files_under, refuse_existing
+from growdet.files import PathLike, expand_home, files_under, refuse_existing
 
 # Settings, class names and lists of images.
 _DESCRIPTIONS = ".yaml", ".yml", ".data", ".names", ".txt", ".csv", ".md"
@@ -64,11 +64,11 @@ class Inputs:
         for path in filter(None, self.files):
             yield from files_under(Path(path).resolve()) if os.path.isdir(path) else [path]  # noqa: PTH112
         for source in filter(None, self.sources):
-            yield from (Path(source).expanduser(), *media_paths(source))
+            yield from (expand_home(source), *media_paths(source))
         for data in filter(None, self.data):
             for images in {None, self.images}:
                 with suppress(DataError):  # whoever reads it reports the fault
-                    yield from _data_files(Path(data).expanduser(), images)
+                    yield from _data_files(expand_home(data), images)
 
 
 def _data_files(data: Path, images: PathLike | None) -> Iterator[PathLike]:

@@ -17,7 +17,7 @@ from growdet.data.reading import dataset_images, split_names
 from growdet.data.sources import is_video, media_paths
 from growdet.data.video import frames_apart
 from growdet.errors import DataError
-from growdet.files import PathLike, atomic
+from growdet.files import PathLike, atomic, expand_home
 
 FRAME_SECONDS = 0.5  # between the frames taken from a video
 LEAST_CHANGE = 12  # grey levels, in some cell of a 24 x 24 thumbnail, for a frame to count as new
@@ -26,7 +26,7 @@ MOST_FRAMES = 3_000  # from all videos together
 
 def _files(source: PathLike) -> list[Path]:
     """Of DATA with several splits, only the training one."""
-    path = Path(source).expanduser()
+    path = expand_home(source)
     media = [file for file in media_paths(path) if file.suffix.lower() in IMAGE_SUFFIXES or is_video(file)]
     if path.is_dir():
         with suppress(DataError):

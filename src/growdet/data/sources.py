@@ -18,7 +18,7 @@ from growdet.data.video import VIDEO_SUFFIXES, Frame, read_frames
 from growdet.data.video import is_video as is_video
 from growdet.data.walking import find_files
 from growdet.errors import DataError
-from growdet.files import PathLike
+from growdet.files import PathLike, expand_home
 from growdet.progress import Watcher
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
@@ -49,7 +49,7 @@ def _in_folder(folder: Path) -> list[Path]:
 
 def media_paths(source: PathLike) -> list[Path]:
     """The images and videos of a file, a folder, a glob or a .txt list. A name that exists is never a glob."""
-    path = Path(source).expanduser()
+    path = expand_home(source)
     if path.is_dir():
         return _in_folder(path)
     if path.exists():

@@ -12,7 +12,7 @@ from growdet.data.images import IMAGE_SUFFIXES, Levels, content_hash, inspect_im
 from growdet.data.video import VIDEO_SUFFIXES, frames_apart
 from growdet.data.walking import walk_files
 from growdet.errors import DataError
-from growdet.files import PathLike, atomic
+from growdet.files import PathLike, atomic, expand_home
 from growdet.workspace.store import user_folder
 
 FRAME_SECONDS = 1.0
@@ -37,7 +37,7 @@ def _frames_of(video: Path) -> Path:
 class Photos:
     def __init__(self, folder: PathLike) -> None:
         """`folder` may also be a video."""
-        self.folder = Path(folder).expanduser().resolve()
+        self.folder = expand_home(folder).resolve()
         self.title = name_of(self.folder.name)
         if self.folder.is_file() and self.folder.suffix.lower() in VIDEO_SUFFIXES:
             self.folder = _frames_of(self.folder).resolve()

@@ -27,7 +27,7 @@ from growdet.data.formats.yolo_pairing import label_files
 from growdet.data.images import IMAGE_SUFFIXES
 from growdet.data.walking import find_files
 from growdet.errors import DataError
-from growdet.files import PathLike
+from growdet.files import PathLike, expand_home
 
 _FORMATS = (
     "labels as YOLO, COCO, VOC, CVAT XML, LabelMe, Label Studio, Create ML, NDJSON, metadata.jsonl or a CSV of "
@@ -56,7 +56,7 @@ def open_source(path: PathLike, images: PathLike | None = None, landmarks: bool 
 
 def _absolute(path: PathLike) -> Path:
     """Links are not resolved: labels lie beside the link to a folder of images, not beside its target."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(expand_home(path)))  # noqa: PTH100
 
 
 def _from_file(file: Path, images: Path | None) -> Source:
