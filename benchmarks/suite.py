@@ -1,16 +1,20 @@
 """The yardstick: for each set of the suite, learn from `train/few.json` and score on `val`.
 
     python -m benchmarks.suite DATA_FOLDER --minutes 1.5
-    python -m benchmarks.suite DATA_FOLDER --enroll
+    python -m benchmarks.suite DATA_FOLDER --way enroll
 
-It uses the command line alone, so it measures any release. `--left-out` scores on the training images that the few
-list leaves out, which is how to choose between ideas. With `--jobs`, each set gets one core of its own.
+`--way pool` adds the rest of `train/` with no labels, and `--way full` with its labels. It uses the command line alone,
+so it measures any release. `--left-out` scores on the training images that the few list leaves out, which is how to
+choose between ideas. With `--jobs`, each set gets one core of its own.
 """
 
+import argparse
 import json
 import os
 import statistics
 import sys
+import tempfile
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,51 +39,63 @@ def left_out(folder: Path, out: Path) -> Path:
     return out
 
 
+def scored(model: Path, data: Sequence[object], log: Path, environment: Mapping[str, str]) -> Row:
+    command = [sys.executable, "-m", "growdet", "eval", model, *data, "--json", "--device", "cpu"]
+    measure(command, log, environment)
+    text = log.read_text()
+    scores = json.loads(text[text.index("{\n") :])
+    return {key: 100 * scores[key] for key in ("ap", "ap50", "precision", "recall")}
+
+
 def one_set(folder: Path, out: Path, arguments) -> Row:
     """The feature cache starts empty, and the scored images are not named until the model is made."""
-    environment = {"GROWDET_CACHE": str(out / "cache")} | (
-        {"OMP_NUM_THREADS": "1"} if arguments.jobs > 1 else {}
-    )
+    few, whole = (folder / "train" / name for name in ("few.json", "annotations.json"))
+    minutes = "--minutes", arguments.minutes
+    words = {
+        "train": ["train", few, *minutes],
+        "pool": ["train", few, "--unlabeled", whole, *minutes],
+        "full": ["train", whole, *minutes],
+        "enroll": ["enroll", "base", few],
+    }[arguments.way]
+    model = out / ("model.safetensors" if arguments.way == "enroll" else "run")
+    words += ["--seed", arguments.seed, "--out", model, "--overwrite", "--device", "cpu"]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {"GROWDET_CACHE": cache} | ({"OMP_NUM_THREADS": "1"} if arguments.jobs > 1 else {})
+        made = measure([sys.executable, "-m", "growdet", *words], out / "log.txt", environment)
+        data = [folder / "val" / "annotations.json"]
+        if arguments.left_out:
+            data = [left_out(folder, out / "left-out.json"), "--images", folder / "train"]
+        return {"seconds": made["seconds"]} | scored(model, data, out / "eval.txt", environment)
 
-    def growdet(*words: object, log: str) -> Row:
-        return measure([sys.executable, "-m", "growdet", *words], out / log, environment)
 
-    few, model = folder / "train" / "few.json", out / ("model.safetensors" if arguments.enroll else "run")
-    verb = ["enroll", "base", few] if arguments.enroll else ["train", few, "--minutes", arguments.minutes]
-    made = growdet(
-        *verb, "--seed", arguments.seed, "--out", model, "--overwrite", "--device", "cpu", log="log.txt"
-    )
-    scored = [folder / "val" / "annotations.json"]
-    if arguments.left_out:
-        scored = [left_out(folder, out / "left-out.json"), "--images", folder / "train"]
-    growdet("eval", model, *scored, "--json", "--device", "cpu", log="eval.txt")
-    text = (out / "eval.txt").read_text()
-    scores = json.loads(text[text.index("{\n") :])
-    return {"seconds": made["seconds"]} | {
-        key: 100 * scores[key] for key in ("ap", "ap50", "precision", "recall")
-    }
+def suite_parser(description: str | None, rows: Sequence[str]) -> argparse.ArgumentParser:
+    parser = benchmark_parser(description, "suite", rows)
+    parser.add_argument("--minutes", type=float, default=1.5)
+    parser.set_defaults(way="train", left_out=False, jobs=1)
+    return parser
+
+
+def set_row(name: str, ledger: Ledger, arguments) -> tuple[Row, Path]:
+    """Its scores and its folder. Other benchmarks share a run by its title."""
+    minutes = f"{arguments.minutes:g} minutes"
+    way = {"train": minutes, "enroll": "enroll"}.get(arguments.way, f"{arguments.way}, {minutes}")
+    title = f"{name}, {way}, seed {arguments.seed}" + ", left out" * arguments.left_out
+    out = ledger.place(title)
+    return ledger.row(title, lambda: one_set(arguments.data / "suite" / name, out, arguments)), out
 
 
 def main() -> None:
-    parser = benchmark_parser(__doc__, "suite", SETS)
-    parser.add_argument("--minutes", type=float, default=1.5)
-    parser.add_argument("--enroll", action="store_true", help="into base, in place of training")
+    parser = suite_parser(__doc__, SETS)
+    parser.add_argument("--way", choices=["train", "pool", "full", "enroll"], default="train")
     parser.add_argument("--left-out", action="store_true")
     parser.add_argument(
         "--jobs", type=int, default=1, choices=range(1, (os.cpu_count() or 1) + 1), metavar="N"
     )
     arguments = parser.parse_args()
     header(arguments.seed)
-    ledger, way = Ledger(arguments.out), "enroll" if arguments.enroll else f"{arguments.minutes:g} minutes"
-
-    def row(name: str) -> Row:
-        title = f"{name}, {way}, seed {arguments.seed}" + ", left out" * arguments.left_out
-        return ledger.row(
-            title, lambda: one_set(arguments.data / "suite" / name, ledger.place(title), arguments)
-        )
-
+    ledger = Ledger(arguments.out)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        rows = list(pool.map(row, arguments.rows))
+        rows = list(pool.map(lambda name: set_row(name, ledger, arguments)[0], arguments.rows))
     print("mean: " + ", ".join(f"{key} {statistics.mean(each[key] for each in rows):.1f}" for key in rows[0]))
 
 

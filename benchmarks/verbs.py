@@ -95,7 +95,8 @@ def through_page(data: Path, few: Path, out: Path, minutes: float) -> Row:
 
         def box() -> None:
             label = workspace.labels.classes()[0].id
-            post("edit", photo=shown[0], put=[{"id": "new", "label": label, "box": [10, 10, 70, 70]}])
+            drawn = {"id": "new", "label": label, "box": [10, 10, 70, 70]}
+            post("change", type="edit", id="1", photo=shown[0], put=[drawn])
             suggest()
 
         def train() -> None:

@@ -84,7 +84,7 @@ class Calibration(BaseModel):
     def biases(self, classes: list[str]) -> list[float]:
         return [self.class_biases.get(name, self.bias) for name in classes]
 
-    def adjusted(self, logits: float, slope_factor: float = 1.0) -> Calibration:
+    def adjusted(self, logits: float, slope_factor: float) -> Calibration:
         own = {name: round(bias + logits, 4) for name, bias in self.class_biases.items()}
         slope = round(self.slope * slope_factor, 4)
         return Calibration(slope=slope, bias=round(self.bias + logits, 4), class_biases=own)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from growdet.errors import ModelError
 from growdet.models import catalog
+from growdet.models.coco import COCO_CLASSES
 from growdet.models.detector import Detector
 from growdet.models.hub import fetch
 
@@ -88,11 +89,7 @@ def _class_names(names: Any, count: int) -> list[str]:
         names = [names.get(index, names.get(str(index))) for index in range(len(names))]
     if isinstance(names, list) and len(names) == count:
         return [str(name) for name in names]
-    if count != 80:
-        return [f"class {index}" for index in range(count)]
-    from torchvision.models.detection import SSD300_VGG16_Weights  # only for its list of COCO's names
-
-    return [name for name in SSD300_VGG16_Weights.COCO_V1.meta["categories"][1:] if name != "N/A"]
+    return list(COCO_CLASSES) if count == len(COCO_CLASSES) else [f"class {index}" for index in range(count)]
 
 
 def import_weights(path: Path) -> Detector:

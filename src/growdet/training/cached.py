@@ -120,8 +120,11 @@ class CachedRecipe(Recipe):
         needed = OBJECT_SIDE * self.patch / small_object_side(dataset, relative=True)
         wanted = min(needed, 1.25 * image_side(dataset))
         each = 0.9 * self._affordable(self.run.plan.budget(plan.ENCODING)) / len(dataset.labelled)
-        fitting = [size for size in sizes if size <= wanted and self.passes((size, size)) <= each]
-        return asked or max(fitting, default=sizes[0]), None
+        best = max((size for size in sizes if size <= wanted), default=sizes[0])
+        size = max((size for size in sizes if self.passes((size, size)) <= each), default=sizes[0])
+        if size < best and not asked:
+            self.run.say(f"The objects call for {best} px, but there is time for {size}: raise --minutes")
+        return asked or min(size, best), None
 
     def batch_size(self, size: Size) -> int:
         return self.settings.batch or max(1, round(BATCH * (CROP * self.patch) ** 2 / (size[0] * size[1])))

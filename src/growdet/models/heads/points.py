@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from growdet.models.assigner import Assignment, BatchBoxes, assign, background_weights
-from growdet.models.ops import complete_iou
+from growdet.models.ops import cell_grid, complete_iou
 from growdet.structures import Kind, Target
 
 BINS = 16  # a side's distance is a distribution over this many values
@@ -47,9 +47,8 @@ class PointOutputs:
         """From one map of each per level."""
         cells = []
         for level, stride in zip(sides, strides, strict=True):
-            axes = (torch.arange(size, device=level.device) + 0.5 for size in level.shape[2:])
-            y, x = torch.meshgrid(*axes, indexing="ij")
-            cells.append(torch.stack([x, y, torch.ones_like(x)], -1).flatten(0, 1) * stride)
+            centres = cell_grid(level.shape[2], level.shape[3], level.device).flatten(0, 1) + 0.5
+            cells.append(torch.cat([centres, torch.ones_like(centres[:, :1])], 1) * stride)
         grid = torch.cat(cells)
         return cls(flatten_levels(sides), flatten_levels(logits).float(), grid[:, :2], grid[:, 2:])
 
