@@ -5,15 +5,22 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from growdet.api import ancestry
 from growdet.api.model import Model, ModelLike, keywords, load
-from growdet.api.runs import as_begun, check_task, close_run, finished_model, open_run, plan_run, read_data
+from growdet.api.runs import (
+    as_begun,
+    check_task,
+    close_run,
+    finished_model,
+    memory_of,
+    open_run,
+    plan_run,
+    read_data,
+)
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.methods.continual import learn_after
 from growdet.methods.enrolment import respelt
 from growdet.methods.memory import Memory
-from growdet.models.locating import MEMORY_FOLDER
 from growdet.models.starting import with_classes
 from growdet.progress import SILENT, Watcher
 from growdet.training.recipes import recipe_for
@@ -70,7 +77,7 @@ def learn(
         read = read_data(settings, run, source.classes, learner=source.detector)
         earlier = run.device.place(copy.deepcopy(respelt(source.detector, read.training.classes)))
         check_task(source.detector, settings, read)
-        before = _memory_of(source, read.training.classes, run)
+        before = _announced_memory(source, read.training.classes, run)
         open_run(settings, run, read.training)
         detector = as_begun(with_classes(copy.deepcopy(earlier), read.training.classes), run)
         recipe = recipe_for(detector, read.training, settings, run)
@@ -78,17 +85,15 @@ def learn(
         return close_run(taught, recipe, read, after)
 
 
-def _memory_of(source: Model, classes: list[str], run: Run) -> Memory:
-    ancestor, old = source.ancestor, f"the {len(source.classes)} earlier classes"
-    if ancestor and ancestry.holds_memory_of(source.detector, ancestor.parent):
-        memory = Memory.read(folder := ancestor.parent / MEMORY_FOLDER, source.card, classes)
+def _announced_memory(source: Model, classes: list[str], run: Run) -> Memory:
+    (memory, folder), old = memory_of(source, classes), f"the {len(source.classes)} earlier classes"
+    if folder:
         run.say(f"Memory: {len(memory.samples)} images of {old}, in {folder}")
-        return memory
-    if source.card.memory:
+    elif source.card.memory:
         run.warn(
             f"the model's memory of {old} cannot be found, or has been changed, so more of them will be forgotten: "
             "put the model file in the folder of the run that it came from"
         )
     else:
         run.say(f"Memory: none was found for {old}")
-    return Memory(classes)
+    return memory

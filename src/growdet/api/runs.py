@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
+from growdet.api import ancestry
 from growdet.api.data import introduce
 from growdet.api.model import Model
 from growdet.api.scoring import numbered_as
@@ -199,6 +200,14 @@ def read_data(
     if pool and settings.unlabeled:
         pool.check()
     return Data(labelling_only(dataset).with_classes(classes), validation, pool)
+
+
+def memory_of(model: Model, classes: list[str]) -> tuple[Memory, Path | None]:
+    """Numbered by `classes`, and its folder. If it cannot be found, it is empty."""
+    if model.ancestor and ancestry.holds_memory_of(model.detector, model.ancestor.parent):
+        folder = model.ancestor.parent / MEMORY_FOLDER
+        return Memory.read(folder, model.card, classes), folder
+    return Memory(classes), None
 
 
 def check_task(model: Detector, settings: Settings, read: Data) -> None:

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from growdet.api.model import Model, keywords, load
-from growdet.api.runs import as_begun, check_task, close_run, finished_model, open_run, plan_run, read_data
+from growdet.api.runs import (
+    as_begun,
+    check_task,
+    close_run,
+    finished_model,
+    memory_of,
+    open_run,
+    plan_run,
+    read_data,
+)
 from growdet.errors import GrowdetError
 from growdet.files import PathLike
 from growdet.methods.distillation import MOST_POOL, taught_by
@@ -118,7 +127,8 @@ def train_with(
         dataset = read.training
         if guide:
             pool = draw_pool(read.pool, MOST_POOL, run, guide.card.input.levels) if read.pool else []
-            dataset, read = taught_by(guide.engine, dataset, pool, run), replace(read, pool=None)
+            dataset = taught_by(guide.engine, dataset, pool, memory_of(guide, dataset.classes)[0], run)
+            read = replace(read, pool=None)
         recipe = recipe_for(detector, dataset, settings, run)
         taught = teach(recipe, Supervised, read)
         memory = Memory(dataset.classes).with_exemplars(taught.model, recipe, read.training.labelled)

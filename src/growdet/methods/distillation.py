@@ -10,6 +10,7 @@ from growdet.errors import DataError
 from growdet.inference import predictor
 from growdet.inference.engines import Engine
 from growdet.methods import pseudo
+from growdet.methods.memory import Memory
 from growdet.models.card import MAX_DETECTIONS
 from growdet.structures import Boxes, Target
 from growdet.training.plan import TEACHER_LABELLING
@@ -18,8 +19,11 @@ from growdet.training.run import CHECKPOINTS, Run
 MOST_POOL = 20_000
 
 
-def taught_by(teacher: Engine, dataset: Dataset, pool: Sequence[Sample], run: Run) -> Dataset:
-    """`dataset`, numbered by the teacher's classes first, with the teacher's labels and as much pool as fits."""
+def taught_by(teacher: Engine, dataset: Dataset, pool: Sequence[Sample], memory: Memory, run: Run) -> Dataset:
+    """`dataset`, numbered by the teacher's classes first, with the teacher's labels and as much pool as fits.
+
+    The teacher's `memory` gives labelled images of the classes that `dataset` does not show.
+    """
     threshold, taught = teacher.card.threshold, range(len(teacher.card.classes))
     # The pool goes first, since a labelled image is of use even if there is no time for it.
     samples = [*pool, *dataset.labelled]
@@ -51,8 +55,12 @@ def taught_by(teacher: Engine, dataset: Dataset, pool: Sequence[Sample], run: Ru
 
     tables = run.decide("teacher's labels", label, file=f"{CHECKPOINTS}/teacher.json")
     used = sum(table is not None for table in tables[: len(pool)])
-    run.say(f"Teacher: {teacher.card.architecture}, which labelled {used} unlabelled images")
-    taught_set = replace(dataset, samples=[s for s in map(with_labels, samples, tables) if s.target])
+    run.say(f"Teacher: {teacher.card.architecture}, which labelled {used} of {len(pool)} unlabelled images")
+    absent = [name for name, count in dataset.box_counts().items() if not count]
+    if remembered := memory.of(absent).samples:
+        run.say(f"Memory: {len(remembered)} images of the teacher's earlier classes")
+    labelled = [sample for sample in map(with_labels, samples, tables) if sample.target]
+    taught_set = replace(dataset, samples=labelled + remembered)
     if unseen := [name for name, count in taught_set.box_counts().items() if not count]:
         run.warn(
             f"the teacher finds no {', '.join(unseen[:10])} in these photos, so the student cannot learn it"

@@ -66,6 +66,9 @@ class Memory:
     def samples(self) -> list[Sample]:
         return list(dict.fromkeys(chain(*self.exemplars.values())))
 
+    def of(self, names: Sequence[str]) -> Memory:
+        return replace(self, exemplars={name: self.exemplars.get(name, []) for name in names})
+
     @classmethod
     def read(cls, folder: Path, card: Card, classes: list[str]) -> Memory:
         """What a memory holds of the classes of `card`, numbered by `classes`, which begin with those."""

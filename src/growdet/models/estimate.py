@@ -68,7 +68,7 @@ def _of_classes(rows: Mapping[str, tuple[Estimate, str]]) -> Estimate:
         ranges = [(getattr(source, f"{score}_range"), len(source.per_class)) for source in sources]
         reach = math.hypot(*((high - low) / 2 * count**0.5 for (low, high), count in ranges)) / len(rows)
         fields[f"{score}_range"] = max(0.0, middle - reach), min(1.0, middle + reach)
-    images = sum({id(source): source.images for source in sources}.values())
+    images = max(source.images for source in sources)  # the tests may have shared their photos
     return Estimate(source=sources[-1].source, images=images, **fields)
 
 
