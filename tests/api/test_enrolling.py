@@ -4,13 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import growdet
 from growdet.api.workspace import Workspace
 from growdet.data.dataset import Dataset
 from growdet.data.images import read_image
 from growdet.data.reading import read_dataset
-from growdet.data.synthetic import draw_dataset
+from growdet.data.synthetic import draw_dataset, draw_scene
 from growdet.data.writing import write_dataset
 from growdet.inference.feature_cache import FeatureCache
 from growdet.inference.view_prediction import ViewEngine, predict_sample
@@ -176,6 +177,30 @@ def test_base_finds_a_new_class_with_no_training(tmp_path):
     found = grown.predict(read_dataset(data, purpose="eval").samples[0].path)
     assert len(grown.classes) == 81
     assert np.mean([each.name == "gear" for each in found]) > 0.5
+
+
+def test_small_objects_get_a_second_pass_that_leaves_the_other_classes_alone(tmp_path):
+    def wall(seed):
+        """25 scenes side by side, and the boxes of their nuts."""
+        image, boxes = Image.new("RGB", (500, 500)), []
+        for at in range(25):
+            scene, own = draw_scene(np.random.default_rng([seed, at]), ["nut", "key"], (100, 100))
+            image.paste(scene, corner := (at % 5 * 100, at // 5 * 100))
+            boxes += list(own.xyxy[own.labels == 0] + corner * 2)
+        return image, np.array(boxes)
+
+    def overlap(result):
+        return box_iou(truth, result.boxes.xyxy[result.boxes.labels == 80]).max(1, initial=0).mean()
+
+    (taught, boxes), (new, truth), base = wall(0), wall(1), growdet.load("base")
+    base.enroll([(taught, [("nut", box) for box in boxes])], out=(file := tmp_path / "nut.safetensors"))
+    grown = growdet.load(file)
+    assert (grown.card.input.small_classes, grown.card.input.small_size) == (("nut",), 644)
+    both, first = (grown.predict(new, conf=0.05, **options) for options in ({}, {"imgsz": 392}))
+    assert overlap(both) > max(0.6, overlap(first) + 0.1)
+    ours, theirs = (each.boxes[each.boxes.labels < 80] for each in (both, first))
+    np.testing.assert_array_equal(ours.xyxy, theirs.xyxy)
+    assert grown.forget("nut").card.input == base.card.input
 
 
 def test_a_class_of_base_takes_the_users_spelling_once():

@@ -44,6 +44,14 @@ def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained,
     assert "Earlier classes: 3 tested" in err
 
 
+def test_a_student_learns_the_earlier_classes_from_the_memory(cli, learnt, student_backbone, tmp_path):
+    """The last run's data is read without nuts and keys, and the teacher has no time to label them."""
+    data, out = json.loads((learnt / "settings.json").read_text())["data"], tmp_path / "run"
+    words = "train", data, "--classes", "gear", "--teacher", learnt, "--model", "yolov9-mobile", "--no-pgi"
+    code, _, err = cli(*words, "--imgsz", 64, "--epochs", 1, "--out", out)
+    assert code == 0 and "images of the teacher's earlier classes" in err
+
+
 def test_old_prototypes_and_whitenings_are_frozen(learnt, trained):
     before, after = (growdet.load(run).detector.classifier for run in (trained, learnt))
     assert torch.equal(after.vectors[:2], before.vectors)

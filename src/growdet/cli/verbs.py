@@ -145,10 +145,12 @@ def run_info(terminal: Terminal, model: str, json: bool = False) -> None:
     if json:
         _show_json(facts)
         return
+    small = facts["input"]["small_classes"]
     show(
         f"Model: {facts['architecture']}, {facts['parameters']:,} parameters ({facts['frozen_parameters']:,} frozen)",
         f"Input: {facts['input']['size']} px, {facts['input']['fit']}"
-        + (f", in tiles of {facts['input']['tile']} px" if facts["input"]["tile"] else ""),
+        + (f", in tiles of {facts['input']['tile']} px" if facts["input"]["tile"] else "")
+        + (f"; {facts['input']['small_size']} px for {', '.join(small)}" if small else ""),
         f"Confidence threshold: {facts['threshold']}",
         f"Made by: {', '.join(str(step.get('verb')) for step in facts['lineage']) or 'nothing yet'}",
         f"Classes ({len(facts['classes'])}): {', '.join(facts['classes'])}",

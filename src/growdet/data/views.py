@@ -15,6 +15,7 @@ from growdet.structures import Affine, Boxes, Kind, Pixels, Target, box_area
 
 FILL = (114, 114, 114)
 LEAST_VISIBLE = 0.1  # of a box's area; with less in view it is neither object nor background
+MOST_SIZE = 2048  # of an input
 USUAL_ASPECT = 4 / 3  # long side over short
 PANORAMA = 2.5  # times the aspect of the training images, beyond which an image is cut into tiles
 
@@ -131,12 +132,29 @@ class InputRule:
     black_level: int | float = 0
     scaling: Scaling = "bit_depth"
     aspect: float | None = USUAL_ASPECT  # of the longer training images; if unknown, none is a panorama
+    small_classes: tuple[str, ...] = ()  # these are also searched for in a second pass
+    small_size: int | None = None  # the `size` of that pass
 
     def __post_init__(self) -> None:
         if self.scaling == "fixed" and not -math.inf < self.black_level < (self.white_level or 0) < math.inf:
             raise ValueError("the black level must be below the white level")
         if self.aspect is not None and not 1 <= self.aspect < math.inf:
             raise ValueError("the aspect must be 1 or more")
+        if self.small_classes and not self.size < (self.small_size or 0) <= MOST_SIZE:
+            raise ValueError("the size for small classes must be above the first")
+
+    def with_small(self, classes: Iterable[str], size: int | None) -> InputRule:
+        names = tuple(classes)
+        return replace(self, small_classes=names, small_size=size if names else None)
+
+    def at(self, size: int) -> InputRule:
+        """With one pass, at this size, for every class."""
+        return replace(self.with_small((), None), size=size)
+
+    @property
+    def second_pass(self) -> InputRule | None:
+        """For the small classes. Tiles enlarge the image already."""
+        return self.at(self.small_size) if self.small_size and not self.tile else None
 
     @property
     def levels(self) -> Levels:

@@ -12,16 +12,18 @@ from PIL import Image
 
 from growdet.data.images import IN_MEMORY, Encoded, Levels, image_size, read_image, to_rgb
 from growdet.data.video import Frame
-from growdet.data.views import InputRule, Size, Window
+from growdet.data.views import MOST_SIZE, InputRule, Size, Window
 from growdet.errors import DataError, GrowdetError
 from growdet.inference.engines import Engine
 from growdet.inference.prediction import Prediction
 from growdet.inference.tiling import join_tiles
-from growdet.structures import Affine, Pixels
+from growdet.models.card import Card
+from growdet.structures import Affine, Boxes, Pixels
+from growdet.structures.duplicates import one_each
 
 ImageLike = Path | Encoded | Frame | Image.Image | np.ndarray
 LEAST_TILE = 32  # pixels
-INPUT_SIZES = range(32, 2049)  # as for training
+INPUT_SIZES = range(32, MOST_SIZE + 1)  # as for training
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Prepared:
     size: Size
     windows: list[Window]
     inputs: list[tuple[Pixels, Affine]]  # each with the map from the whole image into it
+    second_pass: Prepared | None = None  # for the small classes
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def resized(rule: InputRule, size: int | None) -> InputRule:
         raise GrowdetError(f"--imgsz is {size}, and must be from {INPUT_SIZES[0]} to {INPUT_SIZES[-1]}")
     if rule.fit == "square":  # the other fits round the sides themselves
         size = math.ceil(size / rule.multiple) * rule.multiple
-    return replace(rule, size=size)
+    return rule.at(size)
 
 
 def tiled(rule: InputRule, tile: bool, side: int | None) -> InputRule:
@@ -99,20 +102,38 @@ def prepare(image: ImageLike, rule: InputRule) -> Prepared:
         size,
         [(x1, y1, x2, y2) for x1, y1, x2, y2 in stored.tolist()],
         [(pixels, squaring.then(affine)) for pixels, affine in inputs],
+        prepare(image, rule.second_pass) if rule.second_pass else None,
     )
 
 
-def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:
+def _one_pass(engine: Engine, image: Prepared, conf: float, limit: int) -> tuple[Boxes, bool]:
+    """The boxes, best first, and whether a tile had more than `limit`."""
     found = [engine(pixels, conf, limit + 1).moved(affine.inverse()) for pixels, affine in image.inputs]
-    boxes = join_tiles(found, image.windows, image.size)
-    capped = any(len(each) > limit for each in (boxes, *found))
+    return join_tiles(found, image.windows, image.size), any(len(each) > limit for each in found)
+
+
+def _with_small_classes(first: Boxes, second: Boxes, card: Card) -> Boxes:
+    """Both passes search for the small classes, since one class may hold large objects too. Best first."""
+    small = np.flatnonzero(np.isin(card.classes, card.input.small_classes))
+    both = Boxes.join([first, second])
+    both = both[np.argsort(-both.scores, kind="stable")]
+    own = [one_each(both[both.labels == label]) for label in small]
+    boxes = Boxes.join([first[~np.isin(first.labels, small)], *own])
+    return boxes[np.argsort(-boxes.scores, kind="stable")]
+
+
+def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:
+    boxes, capped = _one_pass(engine, image, conf, limit)
+    if image.second_pass:
+        enlarged, also_capped = _one_pass(engine, image.second_pass, conf, limit)
+        boxes, capped = _with_small_classes(boxes, enlarged, engine.card), capped or also_capped
     width, height = image.size
     return Prediction(
         width=width,
         height=height,
         boxes=boxes[:limit],
         classes=engine.card.classes,
-        capped=capped,
+        capped=capped or len(boxes) > limit,
         task=engine.card.task,
         **image.source,
     )

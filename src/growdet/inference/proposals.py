@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from growdet.data.dataset import Sample
-from growdet.data.views import View
+from growdet.data.views import InputRule, View
 from growdet.disk_cache import DiskCache
 from growdet.inference.feature_cache import FeatureCache, cached_tensors
 from growdet.inference.torch_engine import fused
@@ -64,16 +64,19 @@ class ProposalExtractor:
         # Features are 2 MB a photo, so those of a photo that is only searched are not written.
         self.features = FeatureCache(self.detector, device, memory_bytes=0, writes=False)
         self.disk = DiskCache("proposals")
-        self.salt = FORMAT, self.features.salt, features_digest(detector), detector.card.input, conf
+        rule = detector.card.input
+        self.salt = FORMAT, self.features.salt, features_digest(detector), rule.at(rule.size), conf
         self._photo = lru_cache(held)(self._load)
 
     def __call__(self, sample: Sample) -> PhotoProposals:
         return self._photo(Sample(sample.path, sample.width, sample.height), self.features.photo_key(sample))
 
-    def context(self, sample: Sample) -> Tensor:
+    def context(self, sample: Sample, rule: InputRule) -> Tensor:
         """(3 * width,) float16: the mean embedding of the photo's likeliest objects, mixed with its mean patch."""
-        patches = self.features[self.features.rule.views(sample)[0]].features[0].float().mean((0, 1))
-        found = joined([*self(sample).tiles.values()])
+        photo = self(sample)
+        views = rule.views(photo.sample)
+        patches = self.features[views[0]].features[0].float().mean((0, 1))
+        found = joined([photo.tiles[view] for view in views])
         if not len(found.boxes):
             return patches.half()
         weights, rows = openness(found.objectness, found.iou_score).topk(
@@ -83,11 +86,15 @@ class ProposalExtractor:
         return objects.lerp(patches, CONTEXT_BACKGROUND).half()
 
     def _load(self, sample: Sample, key: str) -> PhotoProposals:
+        rule = self.detector.card.input
+        views = [view for each in (rule, rule.second_pass) if each for view in each.views(sample)]
         tiles = {
             view: Proposals(
-                *cached_tensors(self.disk, repr((self.salt, key, tile)), partial(self._propose, view))
+                *cached_tensors(
+                    self.disk, repr((self.salt, key, tile, view.size)), partial(self._propose, view)
+                )
             )
-            for tile, view in enumerate(self.detector.card.input.views(sample))
+            for tile, view in enumerate(views)
         }
         return PhotoProposals(sample, tiles)
 

@@ -1,7 +1,7 @@
 """The predictor for engines that take views in place of pixels, and so can answer from a cache."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -20,7 +20,7 @@ class TestTimeAugmentation(NamedTuple):
     mirrored: bool
 
     def views(self, sample: Sample, rule: InputRule) -> list[View]:
-        views = replace(rule, size=round(rule.size * self.zoom)).views(sample)
+        views = rule.at(round(rule.size * self.zoom)).views(sample)
         return [view.mirrored() for view in views] if self.mirrored else views
 
 
@@ -49,9 +49,12 @@ def predict_sample(
     engine: Any, sample: Sample, conf: float, limit: int = MAX_DETECTIONS, tta: TestTimeAugmentation = PLAIN
 ) -> Boxes:
     """What `predict` finds in a sample."""
-    rule, size = engine.card.input, (sample.width, sample.height)
-    inputs: Any = [(view, view.pieces[0].affine) for view in tta.views(sample, rule)]
-    prepared = predictor.Prepared(
-        predictor.source_fields(sample.path, rule.levels), size, rule.windows(*size), inputs
-    )
-    return predictor.run(engine, prepared, conf, limit).boxes
+    size = sample.width, sample.height
+
+    def prepared(rule: InputRule) -> predictor.Prepared:
+        inputs: Any = [(view, view.pieces[0].affine) for view in tta.views(sample, rule)]
+        source = predictor.source_fields(sample.path, rule.levels)
+        second = prepared(rule.second_pass) if rule.second_pass else None
+        return predictor.Prepared(source, size, rule.windows(*size), inputs, second)
+
+    return predictor.run(engine, prepared(engine.card.input), conf, limit).boxes

@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress, product
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ from growdet.prototypes.classifier import Prototype, PrototypeClassifier
 from growdet.prototypes.fitting import fit
 from growdet.prototypes.support import SupportSet
 from growdet.structures import Affine, Target
+from growdet.training.sizing import PATCH_SIZES, image_side, size_for_objects
 from growdet.training.validation import TESTING
 
 CROP_CANVAS, CROP_SIDE = 224, 140  # a crop is shown at an object's usual size, with room around it
@@ -44,8 +46,8 @@ def spelt_like(model: Detector, names: Sequence[str]) -> list[str]:
     if not model.card.is_general:
         return list(model.card.classes)
     spelt = {_folded(name): name for name in names}
-    pairs = zip(model.card.classes, model.classifier.enrolled.tolist(), strict=True)
-    return [old if own or old in names else spelt.get(_folded(old), old) for old, own in pairs]
+    kept = {*_enrolled(model), *names}
+    return [old if old in kept else spelt.get(_folded(old), old) for old in model.card.classes]
 
 
 def respelt(model: Detector, names: Sequence[str]) -> Detector:
@@ -87,6 +89,29 @@ def pick_shots(dataset: Dataset, shots: int, seed: int) -> Dataset:
     return replace(dataset, samples=samples)
 
 
+def _sized_for(model: Detector, supports: Dataset) -> Detector:
+    """A shallow copy that takes a second, larger pass for those new classes that its input would show too small.
+
+    That was measured on base alone. The first pass stays as it is, and so do the boxes of the other classes.
+    """
+    rule, model = model.card.input, copy.copy(model)
+    if not model.card.is_general or supports.crops:
+        return model
+    own, small = _enrolled(model), list(rule.small_classes)
+    for name, count in supports.box_counts().items():
+        if count and name not in own:
+            shown = supports.with_classes([name])
+            shown = replace(shown, samples=[each for each in shown.samples if len(each.boxes.objects)])
+            if min(size_for_objects(shown, model.patch), image_side(shown)) > rule.size:
+                small.append(name)
+    model.card = model.card.but(input=rule.with_small(small, PATCH_SIZES[-1] * model.patch))
+    return model
+
+
+def _enrolled(model: Detector) -> list[str]:
+    return list(compress(model.card.classes, model.classifier.enrolled.tolist()))
+
+
 def _support_views(sample: Sample, rule: InputRule, crop: bool) -> list[View]:
     if not crop:
         return rule.views(sample)
@@ -103,14 +128,21 @@ def _support_set(
     device: Device,
     watcher: Watcher,
 ) -> SupportSet:
-    support, cache = SupportSet(), FeatureCache(model, device)
+    """Keyed by a photo's place and the input size. The examples of a small class come from the second pass."""
+    support, cache, first = SupportSet(), FeatureCache(model, device), model.card.input
     work = [(each, sample) for each in (supports, negatives) if each for sample in each.samples]
     for position, (dataset, sample) in enumerate(work):
         watcher.advance(Progress("reading images", position / len(work)))
-        examples = cache.examples(sample, _support_views(sample, cache.rule, dataset.crops))
-        if extractor and model.card.is_general and not dataset.crops and len(examples):
-            examples = replace(examples, context=extractor.context(sample))
-        support.add(position, *((examples, None) if dataset is supports else (examples[:0], examples)))
+        small = np.isin(dataset.classes, first.small_classes) & bool(first.second_pass)
+        for rule, others in (first, small), (first.second_pass, ~small):
+            if not rule:
+                continue
+            views = _support_views(sample, rule, dataset.crops)
+            examples = cache.examples(sample, views, np.flatnonzero(others))
+            if extractor and model.card.is_general and not dataset.crops and len(examples):
+                examples = replace(examples, context=extractor.context(sample, rule))
+            parts = (examples, None) if dataset is supports else (examples[:0], examples)
+            support.add((position, rule.size), *parts)
     return support
 
 
@@ -157,6 +189,13 @@ def enrol(
             f"a negative must be labelled with the class that it is not; there is no {unknown[0]}"
         )
     supports, negatives = (each and each.with_classes(classes) for each in (supports, negatives))
+    if supports and model.family.proposes:
+        before, model = model.card.input, _sized_for(model, supports)
+        if small := [name for name in model.card.input.small_classes if name not in before.small_classes]:
+            watcher.say(
+                f"Small objects: {', '.join(small)}. They get a second pass, at "
+                f"{model.card.input.small_size} px, so prediction takes about five times as long."
+            )
     extractor = ProposalExtractor(model, device, held=MOST_TESTED) if model.family.proposes else None
     support = _support_set(model, supports, negatives, extractor, device, watcher)
     rows = {label: (name, name) for label, name in enumerate(classes)}
@@ -170,7 +209,13 @@ def enrol(
                 f"'{classes[label]}' looks nearly the same as '{classes[int(similarity.argmax())]}', so they will "
                 "be confused: add examples or negatives, or train them apart with growdet learn"
             )
-    retained = self_test.of_stored_examples(model, grown) if known else []
+    # An everyday class that the user's examples replace is meant to change.
+    replaced = set(shown) - set(_enrolled(model)) if model.card.is_general else set()
+    retained = (
+        [each for each in self_test.of_stored_examples(model, grown) if each.name not in replaced]
+        if known
+        else []
+    )
     if retained:
         self_test.announce(retained, "give such objects as --negatives, or train with growdet learn", watcher)
 
@@ -201,7 +246,8 @@ def _tested(
     found, untested = [], {label for label in rows if not support.rows[label]}
     for index, fold in enumerate(folds):
         watcher.advance(Progress(TESTING, index / len(folds)))
-        rest = support.of(place for place, sample in enumerate(samples) if sample not in fold)
+        kept = [place for place, sample in enumerate(samples) if sample not in fold]
+        rest = support.of(product(kept, (model.card.input.size, model.card.input.small_size)))
         untested |= {label for label in rows if not rest.rows[label]}
         found += detect(with_support(model, rest, rows), [*map(extractor, fold)])
     found = [boxes[~np.isin(boxes.labels, list(untested))] for boxes in found]

@@ -89,7 +89,11 @@ class Card(BaseModel):
         nested = [
             (renamed[one], renamed[other]) for one, other in self.nested if {one, other} <= renamed.keys()
         ]
-        return self.but(classes=list(classes), calibration=calibration, estimate=estimate, nested=nested)
+        small = [renamed[name] for name in self.input.small_classes if name in renamed]
+        rule = self.input.with_small(small, self.input.small_size)
+        return self.but(
+            classes=list(classes), input=rule, calibration=calibration, estimate=estimate, nested=nested
+        )
 
     def but(self, **changes: Any) -> Card:
         return self.model_copy(update=changes)

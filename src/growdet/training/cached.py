@@ -29,13 +29,11 @@ from growdet.training.recipe import Recipe
 from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
 from growdet.training.similarity import Domain, image_embedding
-from growdet.training.sizing import choose_tile, image_side, small_object_side
+from growdet.training.sizing import PATCH_SIZES, choose_tile, image_side, size_for_objects
 from growdet.training.support import RunSupport
 
 # Lengths are in patches of the encoder.
-SIZES = range(24, 47, 2)  # the input sizes to choose from
 TILE_SIZE = 32
-OBJECT_SIDE = 2.43  # that a smallish object should have in the input
 CROP = 24  # side of an augmented view. Encoding one is the unit of cost, a "pass".
 PASSES_ON_DISK = SECTIONS["features"].most_bytes / 1.9e6
 
@@ -114,11 +112,10 @@ class CachedRecipe(Recipe):
 
     def choose_input(self) -> tuple[int, int | None]:
         """As large as small objects need, if the images have the pixels and there is time to encode them all."""
-        asked, sizes, dataset = self.settings.imgsz, [size * self.patch for size in SIZES], self.dataset
+        asked, sizes, dataset = self.settings.imgsz, [size * self.patch for size in PATCH_SIZES], self.dataset
         if tile := choose_tile(dataset, asked or TILE_SIZE * self.patch, asked or sizes[-1]):
             return asked or TILE_SIZE * self.patch, tile
-        needed = OBJECT_SIDE * self.patch / small_object_side(dataset, relative=True)
-        wanted = min(needed, 1.25 * image_side(dataset))
+        wanted = min(size_for_objects(dataset, self.patch), 1.25 * image_side(dataset))
         each = 0.9 * self._affordable(self.run.plan.budget(plan.ENCODING)) / len(dataset.labelled)
         best = max((size for size in sizes if size <= wanted), default=sizes[0])
         size = max((size for size in sizes if self.passes((size, size)) <= each), default=sizes[0])

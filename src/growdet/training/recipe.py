@@ -31,7 +31,8 @@ class Recipe(ABC):
 
     def __init__(self, model: Detector, dataset: Dataset, settings: Settings, run: Run) -> None:
         self.model, self.dataset, self.settings, self.run = model, dataset, settings, run
-        rule = model.card.input
+        # Training has one input size, which must serve any small classes.
+        rule = model.card.input.second_pass or model.card.input.at(model.card.input.size)
         if settings.verb == "train" or settings.imgsz:
             size, tile = run.decide("input size and tile", self.choose_input)
             rule = replace(rule, size=size, tile=tile)

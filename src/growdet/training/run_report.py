@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
+from statistics import median
 
 from growdet.data.dataset import Dataset
 from growdet.evaluation.advice import Effort, advise
@@ -28,8 +30,12 @@ def _useful_minutes(recipe: Recipe) -> float:
     if not (minutes and history):
         return 0.0
     if isinstance(recipe, AugmentedRecipe):  # by the run's own pace: timing a large network takes seconds
-        views = max(history[-1]["step"], 1) * recipe.views_a_step * recipe.run.group.size
-        return minutes * recipe.usual_epochs * len(recipe.dataset.labelled) / views
+        paces = [
+            (later["seconds"] - row["seconds"]) / max(1, later["step"] - row["step"])
+            for row, later in pairwise(history)
+        ]
+        views = recipe.usual_epochs * len(recipe.dataset.labelled)
+        return median(paces or [0]) * views / (recipe.views_a_step * recipe.run.group.size) / 60
     return recipe.useful_seconds() / 60
 
 

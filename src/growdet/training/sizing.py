@@ -6,6 +6,9 @@ from growdet.data.dataset import Dataset
 
 LEAST_OBJECT_PIXELS = 9  # objects that a whole image would shrink below this call for tiles
 TILED_OBJECT_PIXELS = 20
+# For a frozen encoder, in its patches:
+PATCH_SIZES = range(24, 47, 2)  # the input sizes to choose from
+OBJECT_PATCHES = 2.43  # the side that a smallish object should have in the input
 
 
 def small_object_side(dataset: Dataset, relative: bool) -> float:
@@ -18,6 +21,11 @@ def small_object_side(dataset: Dataset, relative: bool) -> float:
     label = np.concatenate(labels)
     weights = 1 / np.bincount(label)[label]
     return float(np.quantile(np.concatenate(sides), 0.25, weights=weights, method="inverted_cdf"))
+
+
+def size_for_objects(dataset: Dataset, patch: int) -> float:
+    """The input size at which an encoder with patches of this side sees the smallish objects well."""
+    return OBJECT_PATCHES * patch / small_object_side(dataset, relative=True)
 
 
 def image_side(dataset: Dataset) -> float:

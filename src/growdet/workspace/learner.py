@@ -61,7 +61,7 @@ class Learner:
                 found = features.examples(placed, features.rule.views(placed))
                 stored |= {f"{kind} {part}": getattr(found, part).clone() for part in _PARTS}
             if general:  # last, since the extractor keeps no features and would encode the photo again
-                stored["context"] = self.extractor.context(sample)
+                stored["context"] = self.extractor.context(sample, features.rule)
             self._disk.put(key, save(stored))
         examples, negatives = (
             [stored[f"{kind} {part}"] for part in _PARTS] for kind in ("examples", "negatives")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from growdet.workspace.trials import Verdict
 
 MOST_FOREBEARS = 200
-# A pool has paid in runs at least this long: see the table of unlabelled images in docs/figures.md.
+# In a shorter run, the labelled photos alone can use all of the time.
 POOL_MINUTES, POOL_MINUTES_A_PHOTO = 8.0, 0.05
 LEAST_WITH_POOL = 3  # done photos; with fewer, nothing can test whether the pool helps
 
