@@ -65,7 +65,10 @@ def one_set(folder: Path, out: Path, arguments) -> Row:
         data = [folder / "val" / "annotations.json"]
         if arguments.left_out:
             data = [left_out(folder, out / "left-out.json"), "--images", folder / "train"]
-        return {"seconds": made["seconds"]} | scored(model, data, out / "eval.txt", environment)
+        row = {"seconds": made["seconds"]} | scored(model, data, out / "eval.txt", environment)
+        for name in ("labels-only", "with-pool") if arguments.way == "pool" else ():
+            row[name] = scored(model / f"{name}.safetensors", data, out / f"{name}.txt", environment)["ap"]
+        return row
 
 
 def suite_parser(description: str | None, rows: Sequence[str]) -> argparse.ArgumentParser:
