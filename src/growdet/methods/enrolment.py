@@ -24,8 +24,9 @@ from growdet.models.device import Device
 from growdet.models.estimate import Estimate
 from growdet.models.starting import with_classes
 from growdet.progress import Progress, Watcher
-from growdet.prototypes.classifier import Prototype, PrototypeClassifier
+from growdet.prototypes.classifier import PrototypeClassifier
 from growdet.prototypes.fitting import fit
+from growdet.prototypes.prototype import Prototype
 from growdet.prototypes.support import SupportSet
 from growdet.structures import Affine, Target
 from growdet.training.sizing import PATCH_SIZES, image_side, size_for_objects

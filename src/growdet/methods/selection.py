@@ -1,7 +1,7 @@
 """Which images to label next: those that show the most of what the model has had the fewest examples of.
 
-A sample of the pool's likely objects stand as witnesses. A witness is served by each labelled object that
-looks like it, and by each further one less. Images are taken one by one, for the most service added.
+This is greedy coverage. A sample of the pool's likely objects, the witnesses, stands for the pool. Each labelled
+object that looks like a witness covers ("serves") it, with diminishing returns. Each next image adds the most coverage.
 """
 
 from collections.abc import Callable, Sequence

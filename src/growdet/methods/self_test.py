@@ -10,8 +10,9 @@ from torch import Tensor
 
 from growdet.models.detector import Detector
 from growdet.progress import Watcher
-from growdet.prototypes.classifier import HEAD_START, Prototype, PrototypeClassifier
+from growdet.prototypes.classifier import HEAD_START, PrototypeClassifier
 from growdet.prototypes.probes import leads
+from growdet.prototypes.prototype import Prototype
 
 HARM = 0.1  # a class suffers if it keeps this much less of its objects
 

@@ -1,95 +1,25 @@
 """The prototype classifier. A class is a unit vector, compared by cosine with a box's whitened embedding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from dataclasses import fields, replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from growdet.prototypes.embeddings import last_block
-from growdet.prototypes.support import Summary, choose_exemplars, fingerprint
-from growdet.prototypes.whitening import Whitening, whiten
+from growdet.prototypes.prototype import GATE_WIDTH, OPEN_GATE, Prototype, reliability
+from growdet.prototypes.second_whitening import SecondWhitening
+from growdet.prototypes.tables import Tables, flattened, rounded
+from growdet.prototypes.whitening import Whitening
 
 LOST_BOX = 0.1  # factor on a score where a class of the other kind, trained or enrolled, takes the box
 HEAD_START = 1.0  # in logits, for an enrolled class with no evidence: a trained one is often its broader kind
-OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
-# Lower gates let photos of other things through, and higher ones lose classes that vary much. An enrolled class
-# needs more, since the locator has not learnt to pass over anything for it.
-TRAINED_GATE, ENROLLED_GATE = 0.6, 0.68
-USUAL_PAIRWISE, PRIOR_EXAMPLES = 0.65, 2  # the cosine between two examples of a class, and its weight
-MOST_REWHITENED = 1_500  # exemplars of all enrolled classes, in fitting the second whitening
-SECOND_LAYOUT, SECOND_SCALE = 2.0, 15.0
 SHIFTED_SCALE, SHIFTED_BIAS = 14.0, -5.0  # from a cosine to a logit, for a class with a centre of its own
 # Such a class is scored twice. From the whitening's centre it compares with trained classes, but so does all else in
 # its photos. From its own centre it stands out from that, and under LEAST_OWN it soon gives up its claim to a box.
 LEAST_OWN, OWN_WEIGHT, OWN_TEMPERATURE = -2.0, 3.0, 2.0
-
-
-def _coarse(unit: Tensor, steps: int) -> Tensor:
-    """Rounded so that a dot product of two is exact in float32, and so the same however many classes there are."""
-    return torch.round(unit * steps) / steps
-
-
-def reliability(counts: Tensor) -> Tensor:
-    """The expected cosine between a mean of so many examples and the true mean of their class."""
-    return (counts / (counts + 1.5)).sqrt()
-
-
-def _table(parts: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """The rows of all `parts`, and the number of the part that each came from."""
-    return torch.cat(parts), torch.arange(len(parts)).repeat_interleave(torch.tensor([len(p) for p in parts]))
-
-
-def least_similarity(exemplars: Tensor, count: int, share: float) -> float:
-    """A class's gate: a share of the cosine that a new example is expected to have with the mean of `count`.
-
-    It is taken in the encoder's last block, with no whitening. Whitening brings out what tells the classes apart,
-    and hides how far all of them lie from other things.
-    """
-    units, rows = F.normalize(last_block(exemplars.float())), len(exemplars)
-    measured = (units.sum(0).square().sum() - rows) / max(1, rows * (rows - 1))
-    pairwise = float(measured * (rows - 1) + USUAL_PAIRWISE * PRIOR_EXAMPLES) / (rows - 1 + PRIOR_EXAMPLES)
-    expected = pairwise / ((1 + (count - 1) * max(pairwise, 0)) / count) ** 0.5
-    return round(share * expected * float(reliability(torch.tensor(count))) ** 0.5, 4)
-
-
-@dataclass(frozen=True)
-class Prototype:
-    """One class. The raw mean and count are kept so that examples can be added later."""
-
-    mean: Tensor  # (D,)
-    count: int  # of objects
-    whitening: int  # its index
-    enrolled: bool
-    prior: float  # the log-prior, in logits: how much commoner it is than the other trained classes
-    negatives: Tensor  # (M, D) float16 embeddings of things that are not this class
-    exemplars: Tensor  # (E, D) float16; some examples of an enrolled class
-    shift: Tensor  # (D,) from the whitening's centre to this class's own
-    distractors: Tensor  # (M, D) float16 unit vectors under the first whitening: the model's, or none
-    probes: Tensor  # (P, 2 * D + 2) float16; of a trained class, as `probes.py` makes them
-    gate: float = OPEN_GATE  # the least cosine between a box's last block and the mean's
-
-    @classmethod
-    def empty(cls, size: int, whitening: int, enrolled: bool) -> Prototype:
-        none = torch.zeros(0, size, dtype=torch.float16)
-        zero, probes = torch.zeros(size), none.new_zeros(0, 2 * size + 2)
-        return cls(zero, 0, whitening, enrolled, 0.0, none, none, zero, none, probes)
-
-    def with_examples(self, more: Summary | None, shift: Tensor | float = 0.0) -> Prototype:
-        if more is None:
-            return self
-        count = self.count + more.objects
-        mean = (self.mean.double() * self.count + more.mean * more.objects) / count
-        exemplars = choose_exemplars(torch.cat([self.exemplars, more.exemplars]))
-        shift = (self.shift.double() * self.count + shift * more.objects) / count
-        grown = replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
-        if self.count and not len(self.exemplars):  # a few new examples cannot speak for all the earlier ones
-            return grown
-        return replace(
-            grown, gate=least_similarity(exemplars, count, ENROLLED_GATE if self.enrolled else TRAINED_GATE)
-        )
 
 
 class Matches(NamedTuple):
@@ -98,64 +28,6 @@ class Matches(NamedTuple):
     logits: Tensor  # raw scores
     penalty: Tensor  # how much negatives have lowered them
     belief: Tensor  # 1, or for a class with a centre of its own, the chance that the box is of it at all
-
-
-class Tables(nn.Module):
-    """Its annotated names are buffers, which take the sizes that a file has. One that the file lacks stays empty."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.clear()
-
-    def clear(self) -> None:
-        for name in type(self).__annotations__:
-            self.register_buffer(name, torch.zeros(0))
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
-        for name, buffer in self.named_buffers(recurse=False):
-            stored = state.setdefault(prefix + name, torch.zeros(0))
-            setattr(self, name, torch.empty_like(stored, device=buffer.device))
-        super()._load_from_state_dict(state, prefix, *others)
-
-
-class SecondWhitening(Tables):
-    """Tells enrolled classes apart. Under a whitening that was made for other things, they may all look alike.
-
-    It is fitted to their exemplars alone, and follows from the set of classes, in any order.
-    """
-
-    centre: Tensor
-    emphasis: Tensor
-    basis: Tensor
-    shrink: Tensor
-    calibration: Tensor
-    vectors: Tensor  # (C, D)
-    scales: Tensor  # (C,) from a cosine to a logit; 0 for a class that takes no part
-
-    def fit(self, first: Whitening, prototypes: Sequence[Prototype]) -> None:
-        """It will see embeddings after the whitening `first`. With under two enrolled classes it is empty."""
-        members = [label for label, each in enumerate(prototypes) if each.enrolled and len(each.exemplars)]
-        if len(members) < 2:
-            self.clear()
-            return
-        members.sort(key=lambda label: fingerprint(prototypes[label].exemplars[0]))
-        exemplars, owners = _table([prototypes[label].exemplars for label in members])
-        units, counts = first(exemplars.float()), owners.bincount()
-        rank_in_class = torch.arange(len(owners)) - (counts.cumsum(0) - counts)[owners]
-        fitted = rank_in_class <= MOST_REWHITENED // len(members)
-        second = whiten(units[fitted], owners[fitted], SECOND_LAYOUT)
-        for part in fields(Whitening):
-            setattr(self, part.name, getattr(second, part.name))
-        means = units.new_zeros(len(members), units.shape[1]).index_add_(0, owners, units) / counts[:, None]
-        self.vectors = torch.zeros(len(prototypes), units.shape[1], dtype=torch.float16)
-        self.vectors[members] = _coarse(second(means), 2**11).half()
-        self.scales = torch.zeros(len(prototypes))
-        self.scales[members] = SECOND_SCALE / reliability(counts)
-
-    def forward(self, units: Tensor) -> Tensor:
-        """(K, D) -> (K, C) logits."""
-        second = Whitening(*(getattr(self, part.name) for part in fields(Whitening)))
-        return _coarse(second(units), 2**12) @ self.vectors.float().T * self.scales
 
 
 class PrototypeClassifier(Tables):
@@ -205,24 +77,24 @@ class PrototypeClassifier(Tables):
         self.enrolled = torch.tensor([each.enrolled for each in prototypes])
         self.priors = torch.tensor([each.prior for each in prototypes])
         vectors = torch.stack([whitenings[each.whitening](each.mean - each.shift) for each in prototypes])
-        self.vectors = _coarse(vectors, 2**11).half()
-        self.negatives, self.negative_of = _table([each.negatives for each in prototypes])
+        self.vectors = rounded(vectors, 2**11).half()
+        self.negatives, self.negative_of = flattened([each.negatives for each in prototypes])
         opposed = [whitenings[p.whitening](p.negatives - p.shift) for p in prototypes if len(p.negatives)]
-        self.negative_vectors = _coarse(torch.cat([self.negatives[:0], *opposed]), 2**11).half()
-        self.exemplars, self.exemplar_of = _table(
+        self.negative_vectors = rounded(torch.cat([self.negatives[:0], *opposed]), 2**11).half()
+        self.exemplars, self.exemplar_of = flattened(
             [each.exemplars if each.enrolled else each.exemplars[:0] for each in prototypes]
         )
-        self.probes, self.probe_of = _table([each.probes for each in prototypes])
+        self.probes, self.probe_of = flattened([each.probes for each in prototypes])
         self.distractors = max((each.distractors for each in prototypes), key=len)
         self.has_distractors = torch.tensor([len(each.distractors) > 0 for each in prototypes])
         self.gates = torch.tensor([each.gate for each in prototypes])
         if any(each.shift.any() for each in prototypes):
             self.shifts = torch.stack([each.shift for each in prototypes])
             whitened = torch.stack([whitenings[each.whitening].linear(each.shift) for each in prototypes])
-            self.shift_vectors = _coarse(F.normalize(whitened), 2**11).half()
+            self.shift_vectors = rounded(F.normalize(whitened), 2**11).half()
             self.shift_lengths = torch.stack([each.norm() for each in whitened])
             unshifted = torch.stack([whitenings[each.whitening](each.mean) for each in prototypes])
-            self.unshifted_vectors = _coarse(unshifted, 2**11).half()
+            self.unshifted_vectors = rounded(unshifted, 2**11).half()
         self.second_whitening.fit(whitenings[0], prototypes)
         self.head_starts = torch.full((len(prototypes),), HEAD_START)
         return self
@@ -297,7 +169,7 @@ class PrototypeClassifier(Tables):
         self, queries: Tensor, whitening: int, vectors: Tensor, counts: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """(K, M) logits from the whitening's own centre, their cosines, and the queries as unit vectors."""
-        units, (scale, bias) = _coarse(F.normalize(queries), 2**12), self.calibration[whitening]
+        units, (scale, bias) = rounded(F.normalize(queries), 2**12), self.calibration[whitening]
         cosines = units @ vectors.float().T
         return cosines / reliability(counts) * scale + bias, cosines, units
 
@@ -366,7 +238,7 @@ class PrototypeClassifier(Tables):
 
     def _undistracted(self, queries: Tensor) -> Tensor:
         """(K, C) near 0 where a box is more like a distractor than like the class, and near 1 elsewhere."""
-        units = _coarse(F.normalize(queries), 2**12)
+        units = rounded(F.normalize(queries), 2**12)
         nearest = (units @ self.distractors.float().T).amax(1, keepdim=True)
         lead = (units @ self.vectors.float().T - nearest) / reliability(self.counts.clamp(min=1))
         return torch.where(self.has_distractors, (lead * self.calibration[0, 0]).sigmoid(), 1.0)
@@ -374,11 +246,11 @@ class PrototypeClassifier(Tables):
     def with_distractors(self, embeddings: Tensor) -> PrototypeClassifier:
         """A copy on the CPU, in which every class is told from these boxes. It must have one whitening."""
         (whitening,) = self.whitenings()
-        units = _coarse(whitening(embeddings.to(self.means)), 2**11).half().cpu()
+        units = rounded(whitening(embeddings.to(self.means)), 2**11).half().cpu()
         return PrototypeClassifier.of([whitening], [replace(p, distractors=units) for p in self.prototypes()])
 
     def familiarity(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) near 1, but near 0 where a box is another kind of thing than the class altogether."""
         queries, means = (F.normalize(last_block(each)) for each in (embeddings, self.means))
-        cosines = _coarse(queries, 2**12) @ _coarse(means, 2**11).T
+        cosines = rounded(queries, 2**12) @ rounded(means, 2**11).T
         return ((cosines - self.gates) / GATE_WIDTH).sigmoid()

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from growdet.prototypes.classifier import Prototype, PrototypeClassifier, reliability
+from growdet.prototypes.classifier import PrototypeClassifier
 from growdet.prototypes.head_start import set_head_starts
+from growdet.prototypes.prototype import Prototype, reliability
 from growdet.prototypes.support import MOST_NEGATIVES, Examples, SupportSet
 from growdet.prototypes.whitening import Whitening, whiten
 

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from growdet.prototypes.classifier import HEAD_START, Prototype, PrototypeClassifier, reliability
+from growdet.prototypes.classifier import HEAD_START, PrototypeClassifier
 from growdet.prototypes.probes import leads
+from growdet.prototypes.prototype import Prototype, reliability
 from growdet.prototypes.whitening import Whitening
 
 SPREAD = 2.0  # of head starts around the usual one, in logits

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from growdet.prototypes.classifier import PrototypeClassifier, reliability
+from growdet.prototypes.classifier import PrototypeClassifier
+from growdet.prototypes.prototype import reliability
 from growdet.prototypes.support import Examples, choose_exemplars
 
 PROBES_A_FOLD = 8  # of each class
