@@ -22,19 +22,14 @@ def train_and_score(name: str, data: Path, folder: Path, minutes: float, seed: i
     return cost | task.score(folder / "run", data)
 
 
-def default_run(ledger: Ledger, name: str, data: Path, minutes: float, seed: int) -> tuple[Row, Path]:
-    """Its row and its folder. The benchmarks that build on a default run share it by this title."""
-    title = f"{name}, {minutes:g} minutes, seed {seed}"
-    folder = ledger.place(title)
-    return ledger.row(title, partial(train_and_score, name, data, folder, minutes, seed)), folder
-
-
 def main() -> None:
     arguments = benchmark_parser(__doc__, "accuracy", list(MINUTES)).parse_args()
     header(arguments.seed)
     ledger = Ledger(arguments.out)
     for name in arguments.rows:
-        default_run(ledger, name, arguments.data, MINUTES[name] * arguments.time, arguments.seed)
+        minutes, seed = MINUTES[name] * arguments.time, arguments.seed
+        title = f"{name}, {minutes:g} minutes, seed {seed}"
+        ledger.row(title, partial(train_and_score, name, arguments.data, ledger.place(title), minutes, seed))
 
 
 if __name__ == "__main__":

@@ -66,12 +66,12 @@ class Bench:
         self.arguments, self.ledger, self.bccd = arguments, Ledger(arguments.out), arguments.data / "bccd"
         self.data = self.ledger.place("data") / "data.yaml"
         train = read_dataset(self.bccd, split="trainval")
-        self.images = len(train.samples)
+        # Both validate once at the end. They get a few training images for that, never the scored split.
+        parts = {"train": train.samples[4:], "val": train.samples[:4]}
+        self.images = len(parts["train"])
         if not self.data.exists():
-            # Both validate once at the end. They get a few training images for that, never the scored split.
-            write_dataset(
-                {"train": train, "val": replace(train, samples=train.samples[:4])}, "yolo", self.data.parent
-            )
+            splits = {name: replace(train, samples=samples) for name, samples in parts.items()}
+            write_dataset(splits, "yolo", self.data.parent)
             described = yaml.safe_load(self.data.read_bytes()) | {"path": str(self.data.parent)}
             write_atomic(self.data, yaml.safe_dump(described))
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -160,6 +161,19 @@ def test_unknown_objects_get_a_null_class_and_named_ones_stay(cli, trained, more
         out = tmp_path / {"csv": "a.csv", "coco": "a.json"}.get(format, format)
         words = "--unknown", "--engine", "torch", "--format", format, "--out", out
         assert cli("predict", trained, samples[0].path, *words)[0] == 0
+
+
+def test_copies_of_training_photos_are_no_validation(cli, few_parts, tmp_path):
+    shutil.copytree(few_parts.parent, tmp_path / "data")
+    for kind in "images", "labels":
+        shutil.copytree(tmp_path / "data/train" / kind, tmp_path / "data/val" / kind, dirs_exist_ok=True)
+    quick = "--imgsz", 56, "--epochs", 1, "--memory", 0, "--overwrite", "--out", tmp_path / "run"
+    code, _, err = cli("train", tmp_path / "data/data.yaml", *quick)
+    estimate = growdet.load(tmp_path / "run").card.estimate
+    assert code == 0 and "5 of 8 validation images" in err
+    assert (estimate.source, estimate.images) == ("validation", 3)
+    assert cli("train", few_parts, "--val", few_parts.parent / "train", *quick)[0] == 0
+    assert growdet.load(tmp_path / "run").card.estimate.source == "cross-validation"
 
 
 def test_an_audit_finds_planted_faults(cli, parts, tmp_path, monkeypatch):

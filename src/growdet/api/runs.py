@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from growdet.api.data import introduce
 from growdet.api.model import Model
 from growdet.api.scoring import numbered_as
 from growdet.data.dataset import Dataset
+from growdet.data.folds import copy_test
 from growdet.data.inputs import Inputs
 from growdet.data.output_folder import OutputFolder
 from growdet.data.pool import Pool
@@ -188,6 +190,7 @@ def read_data(
         # --classes chooses what is taught. The earlier classes are scored too, to see whether they are kept.
         shared["classes"] = settings.classes and list(dict.fromkeys([*settings.classes, *earlier]))
         validation = read_validation(settings.data, **shared)
+    validation = validation and _without_copies(validation, dataset, run)
     if validation:
         introduce("Validation", validation, run.watcher)
         validation = numbered_as(labelling_only(validation), classes, run.watcher)
@@ -200,6 +203,17 @@ def read_data(
     if pool and settings.unlabeled:
         pool.check()
     return Data(labelling_only(dataset).with_classes(classes), validation, pool)
+
+
+def _without_copies(validation: Dataset, training: Dataset, run: Run) -> Dataset | None:
+    """A model scores far higher on its training photos than on new ones."""
+    is_copy = copy_test(training.labelled)
+    rest = replace(validation, samples=[sample for sample in validation.samples if not is_copy(sample.path)])
+    if copies := len(validation.samples) - len(rest.samples):
+        run.warn(
+            f"{copies} of {len(validation.samples)} validation images are also training images: left out"
+        )
+    return rest if rest.labelled else None
 
 
 def memory_of(model: Model, classes: list[str]) -> tuple[Memory, Path | None]:

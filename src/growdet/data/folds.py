@@ -1,8 +1,8 @@
 """Splitting labelled photos so that a model can be tested on some that it has not seen, nor any near copy."""
 
 import zlib
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +25,14 @@ def checksums(sample: Sample, classes: Sequence[str]) -> set[str]:
     """One for each class that the photo shows. A model stores those of its training photos, to know them again."""
     photo = content_hash(sample.path)
     return {f"{zlib.crc32(f'{photo} {classes[label]}'.encode()):08x}" for label in _labels([sample])}
+
+
+def copy_test(samples: Iterable[Sample]) -> Callable[[Path], bool]:
+    """Tells whether a file has the bytes of one of these. Only files of equal length are read."""
+    by_length, hash_of = defaultdict(list), cache(content_hash)
+    for sample in samples:
+        by_length[sample.path.stat().st_size].append(sample.path)
+    return lambda path: any(hash_of(path) == hash_of(twin) for twin in by_length.get(path.stat().st_size, ()))
 
 
 def near_copies(samples: Sequence[Sample], whole_images: bool = False) -> list[list[Sample]]:

@@ -3,16 +3,15 @@
 import itertools
 import math
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from growdet.data.dataset import Sample
-from growdet.data.images import IMAGE_SUFFIXES, Levels, content_hash, inspect_image
+from growdet.data.folds import copy_test
+from growdet.data.images import IMAGE_SUFFIXES, Levels, inspect_image
 from growdet.data.reading import dataset_images, split_names
 from growdet.data.sources import is_video, media_paths
 from growdet.data.video import frames_apart
@@ -64,10 +63,7 @@ class Pool:
         self.files = list(dict.fromkeys(files))
         self.copies = 0
         self.faults: list[str] = []
-        self._hash_of = cache(content_hash)
-        self._others_by_size = defaultdict(list)
-        for sample in others:
-            self._others_by_size[sample.path.stat().st_size].append(sample.path)
+        self._is_copy = copy_test(others)
 
     def check(self) -> None:
         """Refuse a pool with nothing to learn from. It opens files only until one will do."""
@@ -105,8 +101,7 @@ class Pool:
     def _sample(self, path: Path) -> Sample | None:
         try:
             header = inspect_image(path)
-            twins = self._others_by_size.get(path.stat().st_size, [])
-            if twins and content_hash(path) in map(self._hash_of, twins):
+            if self._is_copy(path):
                 self.copies += 1
                 return None
         except DataError as error:
