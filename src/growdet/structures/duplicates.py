@@ -11,6 +11,7 @@ from growdet.structures.geometry import box_iou
 SAME_OBJECT = 0.5  # IoU above which two boxes of one class are taken for one object
 SAME_BOX = 0.7  # the same, for two classes
 SCORING = 0.05  # at a threshold this low, duplicates are kept, since AP is computed from all detections
+BLOCK = 256  # boxes that are compared with all later ones at once
 NESTED_SHARE = 0.25  # of the rarer class's boxes; fewer are taken for slips in the labels
 
 type Nested = frozenset[tuple[int, int]]  # pairs of labels that may share a box, in both orders
@@ -19,14 +20,15 @@ type Nested = frozenset[tuple[int, int]]  # pairs of labels that may share a box
 def one_each(boxes: Boxes, iou: float | None = None, nested: Nested = frozenset()) -> Boxes:
     """`boxes` come best first, and the best of each object stays. `iou` takes the place of both limits."""
     keep = np.ones(len(boxes), bool)
-    for index in range(len(boxes) - 1):
-        if keep[index]:
-            label, later = boxes.labels[index], slice(index + 1, None)
-            limit = np.where(boxes.labels[later] == label, SAME_OBJECT, SAME_BOX)
-            for partner in (other for one, other in nested if one == label):
-                limit[boxes.labels[later] == partner] = np.inf
-            overlap = box_iou(boxes.xyxy[[index]], boxes.xyxy[later])[0]
-            keep[later] &= overlap <= (limit if iou is None else iou)
+    for start in range(0, len(boxes), BLOCK):
+        block, later = boxes[start : start + BLOCK], boxes[start:]
+        limit = np.where(block.labels[:, None] == later.labels, SAME_OBJECT, SAME_BOX)
+        for one, other in nested:
+            limit[np.ix_(block.labels == one, later.labels == other)] = np.inf
+        beats = np.triu(box_iou(block.xyxy, later.xyxy) > (limit if iou is None else iou), 1)
+        for row in np.flatnonzero(beats.any(1)):
+            if keep[start + row]:
+                keep[start:] &= ~beats[row]
     return boxes[keep]
 
 

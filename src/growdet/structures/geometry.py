@@ -10,13 +10,18 @@ Pixels = NDArray[np.uint8]  # (height, width, 3), RGB
 
 
 def box_area(boxes: Floats) -> Floats:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+    sides = np.maximum(boxes[..., 2:] - boxes[..., :2], 0)
+    return sides[..., 0] * sides[..., 1]
 
 
 def _intersection(first: Floats, second: Floats) -> Floats:
-    low = np.maximum(first[:, None, :2], second[:, :2])
-    high = np.minimum(first[:, None, 2:], second[:, 2:])
-    return (high - low).clip(0).prod(-1)
+    """One axis at a time: NumPy is several times slower on arrays whose last dimension is 2."""
+    across, down = (
+        np.minimum(first[:, None, axis + 2], second[:, axis + 2])
+        - np.maximum(first[:, None, axis], second[:, axis])
+        for axis in (0, 1)
+    )
+    return np.maximum(across, 0) * np.maximum(down, 0)
 
 
 def box_iou(first: Floats, second: Floats) -> Floats:
