@@ -29,10 +29,11 @@ def checksums(sample: Sample, classes: Sequence[str]) -> set[str]:
 
 def copy_test(samples: Iterable[Sample]) -> Callable[[Path], bool]:
     """Tells whether a file has the bytes of one of these. Only files of equal length are read."""
-    by_length, hash_of = defaultdict(list), cache(content_hash)
+    by_length = defaultdict(list)
     for sample in samples:
         by_length[sample.path.stat().st_size].append(sample.path)
-    return lambda path: any(hash_of(path) == hash_of(twin) for twin in by_length.get(path.stat().st_size, ()))
+    hashes = cache(lambda length: set(map(content_hash, by_length[length])))
+    return lambda path: (length := path.stat().st_size) in by_length and content_hash(path) in hashes(length)
 
 
 def near_copies(samples: Sequence[Sample], whole_images: bool = False) -> list[list[Sample]]:

@@ -23,7 +23,7 @@ from growdet.structures.duplicates import one_each
 
 ImageLike = Path | Encoded | Frame | Image.Image | np.ndarray
 LEAST_TILE = 32  # pixels
-INPUT_SIZES = range(32, MOST_SIZE + 1)  # as for training
+INPUT_SIZES = range(32, MOST_SIZE + 1)
 
 
 @dataclass(frozen=True)

@@ -212,11 +212,8 @@ def enrol(
             )
     # An everyday class that the user's examples replace is meant to change.
     replaced = set(shown) - set(_enrolled(model)) if model.card.is_general else set()
-    retained = (
-        [each for each in self_test.of_stored_examples(model, grown) if each.name not in replaced]
-        if known
-        else []
-    )
+    tests = self_test.of_stored_examples(model, grown) if known else []
+    retained = [each for each in tests if each.name not in replaced]
     if retained:
         self_test.announce(retained, "give such objects as --negatives, or train with growdet learn", watcher)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from growdet.data.views import MOST_SIZE
 from growdet.errors import GrowdetError
 
 
@@ -23,7 +24,7 @@ class Settings(BaseModel):
     stored_frame: bool = False
     minutes: float | None = Field(None, gt=0)
     epochs: int | None = Field(None, gt=0)
-    imgsz: int | None = Field(None, ge=32, le=2048)
+    imgsz: int | None = Field(None, ge=32, le=MOST_SIZE)
     most_imgsz: int | None = None  # for a model that must be fast
     batch: int | None = Field(None, gt=0, le=4096)
     memory: int = Field(20, ge=0)
