@@ -13,7 +13,6 @@ from PIL import Image, ImageDraw
 
 import growdet
 from benchmarks.common import Ledger, Row, benchmark_parser, header
-from benchmarks.tiling import demo_model
 from growdet.api.demo import SIZE
 from growdet.data.synthetic import draw_scene
 from growdet.data.video import write_video
@@ -47,6 +46,12 @@ def film(strip: Image.Image, speed: int, post: int, path: Path) -> Path:
 
     write_video(frames(), path, RATE)
     return path
+
+
+def demo_model(data: Path, minutes: float) -> growdet.Model:
+    if not (data / "demo/found.jpg").exists():
+        growdet.demo(data / "demo", minutes=minutes, overwrite=True)
+    return growdet.load(data / "demo/with-gear.safetensors")
 
 
 def count(model: growdet.Model, row: str, seed: int, data: Path) -> Row:

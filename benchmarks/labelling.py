@@ -6,7 +6,6 @@ aquarium, road_signs: a user is replayed with the true labels. Each image's boxe
 the page does it, with no training. A seed draws the pool from the training split; the validation split scores.
 learning: a user labels 50 photos of each of five suite sets while the model learns by itself, for 10 seconds
 after each. The suggestions are scored on `val` after the few list, which comes first. Edits are counted on all.
-reference: a 1.5-minute `train` on each few list.
 update, open: timed in headless Chromium, against `growdet ui` in a process of its own.
 """
 
@@ -16,7 +15,7 @@ import subprocess
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -25,10 +24,10 @@ import numpy as np
 from playwright.sync_api import Page, expect, sync_playwright
 
 import growdet
-from benchmarks.common import Ledger, Row, benchmark_parser, growdet_command, header, percent
+from benchmarks.common import Ledger, Row, benchmark_parser, header
 from benchmarks.replayed_user import session, suite_order
 from benchmarks.scoring import Scorer
-from benchmarks.sets import TASKS, alone, some
+from benchmarks.sets import TASKS, some
 from growdet.api.workspace import Mark
 from growdet.data.dataset import Dataset
 from growdet.data.reading import read_dataset
@@ -44,7 +43,7 @@ from growdet.workspace.learning import ROUND_SECONDS
 MOST_IMAGES, POOL = 700, 350  # of a training split: those that are read, and those that a seed draws
 SEEDS, RANDOM_ORDERS = 3, 5  # orders for each seed
 STAGES = 10, 20, 40
-SUITE, REFERENCE_MINUTES = ["bolts", "cells", "cube", "fabric", "holds"], 1.5
+SUITE = ["bolts", "cells", "cube", "fabric", "holds"]
 READY, LARGE, BOXES = 500, 10_000, 30
 PARTS, SCENE = ["nut", "key", "gear", "spanner"], (640, 480)
 
@@ -139,16 +138,9 @@ def learning(name: str, arguments: Namespace, place: Path) -> Row:
     return session(order, listed, scored, place / "photos", ROUND_SECONDS * arguments.time, arguments.every)
 
 
-def reference(name: str, arguments: Namespace, place: Path) -> Row:
-    folder, minutes = arguments.data / "suite" / name, REFERENCE_MINUTES * arguments.time
-    few = alone(read_dataset(folder / "train/few.json"), place / "few")
-    growdet_command("train", few, "--minutes", minutes, "--out", place / "run", log=place / "log.txt")
-    return percent(growdet.evaluate(place / "run", folder / "val/annotations.json"))
-
-
-def on_suite(compute: Callable[[str, Namespace, Path], Row], arguments: Namespace, ledger: Ledger) -> None:
-    titles = {name: f"{compute.__name__} {name}" for name in SUITE}
-    rows = [ledger.row(t, partial(compute, name, arguments, ledger.place(t))) for name, t in titles.items()]
+def on_suite(arguments: Namespace, ledger: Ledger) -> None:
+    titles = {name: f"learning {name}" for name in arguments.sets}
+    rows = [ledger.row(t, partial(learning, name, arguments, ledger.place(t))) for name, t in titles.items()]
     shared = [key for key in rows[0] if all(key in row for row in rows)]
     print("mean: " + ", ".join(f"{key} {np.mean([row[key] for row in rows]):.4g}" for key in shared))
 
@@ -238,16 +230,17 @@ def opening(ledger: Ledger, labelled: bool) -> Row:
 
 
 def main() -> None:
-    rows = ["aquarium", "road_signs", "learning", "reference", "update", "open"]
+    rows = ["aquarium", "road_signs", "learning", "update", "open"]
     parser = benchmark_parser(__doc__, "labelling", rows)
     parser.add_argument("--photos", type=int, default=50, help="how many the user labels; 10 or more")
+    parser.add_argument("--sets", nargs="+", default=SUITE, help="of the suite, for learning")
     parser.add_argument("--every", type=int, default=1, help="photos for each round, after the few list")
     arguments = parser.parse_args()
     header(arguments.seed)
     ledger = Ledger(arguments.out)
     for row in arguments.rows:
-        if row in ("learning", "reference"):
-            on_suite(learning if row == "learning" else reference, arguments, ledger)
+        if row == "learning":
+            on_suite(arguments, ledger)
         elif row == "update":
             ledger.row(f"update with {READY} ready", partial(update, ledger, False))
             ledger.row(f"update with {READY} ready, while it learns", partial(update, ledger, True))

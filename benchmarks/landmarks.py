@@ -1,44 +1,17 @@
-"""Enrolling landmarks that no model has trained on: of generated garments, and in photos of glue tubes.
+"""Enrolling landmarks: the head and tail of glue tubes, taught with their boxes from five photos of the few list.
 
-    python -m benchmarks.landmarks FOLDER
-
-The CenterNet trains on shirts and dresses, and `base` on none. Both then enrol the seven landmarks of trousers.
-The row `tubes` needs the suite in FOLDER. It teaches boxes and points from the first five photos of the few list.
+python -m benchmarks.landmarks DATA_FOLDER
 """
 
 import json
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 import growdet
 from benchmarks.common import Ledger, Row, benchmark_parser, header, percent
-from benchmarks.garments import draw_garments
 from growdet.files import write_atomic
 
-MINUTES, SIZE, DRAWS, SCORED = 10, 160, 5, 40
 PHOTOS, BOX_MINUTES = 5, 1
-
-
-def enrolled(name: str, data: Path, folder: Path, minutes: float, seed: int) -> Row:
-    examples = draw_garments(data / "trousers", ["trousers"], 50, seed=1)
-    scored, row = draw_garments(data / "other trousers", ["trousers"], SCORED, seed=2), {}
-    model = growdet.load("base", engine="torch")
-    if name != "base":
-        known = draw_garments(data / "known", ["shirt", "dress"], 600, seed=0)
-        options = {"imgsz": SIZE, "minutes": minutes, "seed": seed, "memory": 0, "resume": True}
-        model = growdet.train(known, model=name, landmarks=True, out=folder / "run", **options)
-        metrics = model.eval(draw_garments(data / "other known", ["shirt", "dress"], SCORED, seed=3))
-        row = {"trained AP": 100 * metrics.ap, "trained PCK": 100 * metrics.own["pck"]}
-    for shots in 1, 5:
-        draws = [
-            model.enroll(examples, landmarks=True, shots=shots, seed=seed + draw) for draw in range(DRAWS)
-        ]
-        scores = [each.eval(scored, engine="torch") for each in draws]
-        row[f"AP at {shots}"] = 100 * float(np.mean([each.ap for each in scores]))
-        row[f"PCK at {shots}"] = 100 * float(np.mean([each.own["pck"] for each in scores]))
-    return row
 
 
 def tubes(data: Path, folder: Path, minutes: float, seed: int) -> Row:
@@ -61,14 +34,11 @@ def tubes(data: Path, folder: Path, minutes: float, seed: int) -> Row:
 
 
 def main() -> None:
-    arguments = benchmark_parser(__doc__, "landmarks", ["base", "centernet-r18", "tubes"]).parse_args()
+    arguments = benchmark_parser(__doc__, "landmarks", ["tubes"]).parse_args()
     header(arguments.seed)
-    ledger = Ledger(arguments.out)
-    for name in arguments.rows:
-        measure, minutes = (tubes, BOX_MINUTES) if name == "tubes" else (partial(enrolled, name), MINUTES)
-        minutes *= arguments.time
-        title = f"landmarks by {name}, {minutes:g} minutes, seed {arguments.seed}"
-        ledger.row(title, partial(measure, arguments.data, ledger.place(title), minutes, arguments.seed))
+    ledger, minutes = Ledger(arguments.out), BOX_MINUTES * arguments.time
+    title = f"landmarks by tubes, {minutes:g} minutes, seed {arguments.seed}"
+    ledger.row(title, partial(tubes, arguments.data, ledger.place(title), minutes, arguments.seed))
 
 
 if __name__ == "__main__":

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from garments import draw_garments
 from PIL import Image
 from video_files import video
 
 import growdet
-from benchmarks.garments import draw_garments
 from growdet.cli.parser import VERBS, build_parser
 from growdet.data.dataset import Dataset
 from growdet.data.images import read_image
@@ -88,7 +88,7 @@ def desk(tmp_path, few_parts, few_more_parts, monkeypatch):
 def test_the_examples_run(page, desk, trained, cli, monkeypatch, request):
     """Each page in order, as it is written but for a short training."""
     train = growdet.train
-    if "--out runs/parts\n" not in page.read_text(encoding="utf-8"):
+    if not re.search(r"--out runs/parts\s", page.read_text(encoding="utf-8")):
         shutil.copytree(trained, "runs/parts")
     for example in examples(page):
         if any(mark in example for mark in TESTED_APART):

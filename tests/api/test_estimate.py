@@ -179,7 +179,7 @@ def test_copies_of_training_photos_are_no_validation(cli, few_parts, tmp_path):
 def test_an_audit_finds_planted_faults(cli, parts, tmp_path, monkeypatch):
     monkeypatch.setattr(cached, "NOMINAL_PASS_SECONDS", 3.0)  # so that the audit plans little work
     monkeypatch.setattr(cached, "NOMINAL_STEP_SECONDS", 3.0)
-    monkeypatch.setattr(cached, "SIZES", [14])  # in patches, about the size of the photos
+    monkeypatch.setattr(cached, "PATCH_SIZES", [14])  # in patches, about the size of the photos
     dataset = read_dataset(parts)
     samples = [*dataset.samples, *read_dataset(parts, purpose="eval").samples]
     first, second = (sample.boxes for sample in samples[:2])

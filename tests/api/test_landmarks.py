@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from garments import SIDE, draw_garments
 from PIL import Image
 
 import growdet
-from benchmarks.garments import SIDE, draw_garments
 from growdet.data.reading import read_dataset
 from growdet.evaluation.metrics import evaluate
 from growdet.structures import Boxes, Kind
