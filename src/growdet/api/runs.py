@@ -218,8 +218,8 @@ def _without_copies(validation: Dataset, training: Dataset, run: Run) -> Dataset
 
 def memory_of(model: Model, classes: list[str]) -> tuple[Memory, Path | None]:
     """Numbered by `classes`, and its folder. If it cannot be found, it is empty."""
-    if model.ancestor and ancestry.holds_memory_of(model.detector, model.ancestor.parent):
-        folder = model.ancestor.parent / MEMORY_FOLDER
+    if (ancestor := model.ancestor) and ancestry.holds_memory_of(model.detector, ancestor.parent):
+        folder = ancestor.parent / MEMORY_FOLDER
         return Memory.read(folder, model.card, classes), folder
     return Memory(classes), None
 
