@@ -62,13 +62,16 @@ def test_a_belt_with_a_post_before_it_is_counted_exactly(seed, speed):
     }
 
 
-def test_an_object_on_both_sides_of_a_thin_post_is_one():
+@pytest.mark.parametrize("also_whole", [False, True])
+def test_an_object_on_both_sides_of_a_thin_post_is_one(also_whole):
     tracker, line, split = Tracker(), Line((320, 0, 320, 300)), 0
     for number, left in enumerate(range(100, 400, 15)):
         pieces = [(left, min(left + 120, 310)), (max(left, 330), left + 120)]
+        if also_whole and 230 < left < 300:
+            pieces.append((left, left + 120))
         boxes = Boxes.of([(x1, 50, x2, 90) for x1, x2 in pieces if x2 - x1 > 10])
         result = tracker.update(frame(boxes, frame=number), line=line, zone=Zone((0, 0, WIDTH, 300)))
-        split += len(result) == 2
+        split += len(result) > 1
         assert set(result.tracks) == {1} and result.counts.inside["nut"] == 1
     assert split and (result.counts.distinct["nut"], result.counts.forward["nut"]) == (1, 1)
 

@@ -127,9 +127,13 @@ def _nearness(tracks: Sequence[_Track], boxes: Boxes, frame: int) -> Floats:
 
 
 def _other_pieces(track: _Track, found: int, boxes: Boxes, frame: int) -> np.ndarray:
-    """Which boxes lie where the rest of an object should be, as when it shows on both sides of a post."""
+    """Which boxes lie where the object should be, as when it shows on both sides of a post.
+
+    A detector may box the whole and its pieces at once. A box of another class within the whole is another object.
+    """
     inside = box_cover(boxes.xyxy, track.expected_whole(frame)[None])[:, 0] > PIECE
-    return inside & (box_cover(boxes.xyxy, boxes.xyxy[[found]])[:, 0] < LEAST_OVERLAP)
+    apart = box_cover(boxes.xyxy, boxes.xyxy[[found]])[:, 0] < LEAST_OVERLAP
+    return inside & (apart | (boxes.labels == boxes.labels[found]))
 
 
 class Tracker:
