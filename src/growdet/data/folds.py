@@ -14,7 +14,7 @@ from growdet.errors import DataError
 from growdet.structures import Floats, box_iou
 
 FOLDS = 3
-LEAST_SHOWING = 3  # held-out photos with objects, which an estimate needs
+LEAST_PHOTOS = 3  # with objects, for a test to be reported
 MOST_PAIRS = 4_000  # compared; in a large set these are the neighbours in file order, as video frames are
 THUMBNAIL = 24, 24
 SAME_SCENE = 0.8  # correlation of two thumbnails
@@ -119,7 +119,7 @@ def hold_out(groups: Sequence[Sequence[Sample]], count: int, seed: int) -> list[
     spare = Counter({label: n // 2 for label, n in Counter(c for each in shown for c in each).items()})
     held, showing = list[Sample](), 0
     for index in np.random.default_rng(seed).permutation(len(groups)):
-        wanted = len(held) < count or (shown[index] and showing < min(count, LEAST_SHOWING))
+        wanted = len(held) < count or (shown[index] and showing < min(count, LEAST_PHOTOS))
         if wanted and all(spare[label] for label in shown[index]):
             spare.subtract(shown[index])
             held += groups[index]

@@ -61,4 +61,4 @@ def calibrated(found: Boxes, calibration: Calibration, classes: Sequence[str]) -
     """What a model with this calibration gives in place of `found`, best first."""
     biases = np.array(calibration.biases(list(classes)))[found.labels]
     scores = _sigmoid(calibration.slope * _logit(found.scores) + biases).astype(np.float32)
-    return replace(found, scores=scores)[np.argsort(-scores, kind="stable")]
+    return replace(found, scores=scores).best_first()

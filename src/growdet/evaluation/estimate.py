@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from growdet.data.dataset import Sample
+from growdet.data.folds import LEAST_PHOTOS
 from growdet.evaluation.calibration import LEAST_SCORE, calibrated, fit_calibration
 from growdet.evaluation.metrics import Metrics, best_f1, evaluate
 from growdet.models.card import Card
@@ -18,7 +19,6 @@ from growdet.models.estimate import Estimate, Range, Source
 from growdet.structures import Boxes, Floats, Task
 from growdet.structures.duplicates import SCORING, Nested, distinct
 
-LEAST_PHOTOS = 3  # with objects, for a test to be reported
 RESAMPLED_PHOTOS = 240  # the jackknife scores about so many in all, however many there are
 NINETY_PERCENT = 1.645  # standard errors
 USUAL_THRESHOLD, THRESHOLDS = 0.35, (0.2, 0.5)

@@ -14,10 +14,11 @@ import jinja2
 from PIL import Image
 
 from growdet.data.dataset import Problem, Sample
+from growdet.data.folds import LEAST_PHOTOS
 from growdet.evaluation import charts, pictures
 from growdet.evaluation.audit import Suspect, suspects
 from growdet.evaluation.coco import COCO_CAP
-from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen
+from growdet.evaluation.estimate import Unseen
 from growdet.evaluation.matching import Match, comparable
 from growdet.evaluation.metrics import Metrics
 from growdet.files import PathLike, write_atomic

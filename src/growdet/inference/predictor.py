@@ -115,11 +115,9 @@ def _one_pass(engine: Engine, image: Prepared, conf: float, limit: int) -> tuple
 def _with_small_classes(first: Boxes, second: Boxes, card: Card) -> Boxes:
     """Both passes search for the small classes, since one class may hold large objects too. Best first."""
     small = np.flatnonzero(np.isin(card.classes, card.input.small_classes))
-    both = Boxes.join([first, second])
-    both = both[np.argsort(-both.scores, kind="stable")]
+    both = Boxes.join([first, second]).best_first()
     own = [one_each(both[both.labels == label]) for label in small]
-    boxes = Boxes.join([first[~np.isin(first.labels, small)], *own])
-    return boxes[np.argsort(-boxes.scores, kind="stable")]
+    return Boxes.join([first[~np.isin(first.labels, small)], *own]).best_first()
 
 
 def run(engine: Engine, image: Prepared, conf: float, limit: int) -> Prediction:

@@ -78,7 +78,7 @@ def join_tiles(found: Sequence[Boxes], windows: Sequence[Window], size: Size) ->
         keep &= ~_mere_details(boxes, keep, both_ways)
         boxes, keep = _without_parts(boxes, cut, keep, both_ways)
         boxes = _each_once(boxes, cut, keep, pairs)
-    return boxes[np.argsort(-boxes.scores, kind="stable")]
+    return boxes.best_first()
 
 
 def _pairs(boxes: Boxes, tiles: Sequence[_Tile]) -> Iterator[_Pair]:

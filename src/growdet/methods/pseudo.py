@@ -92,7 +92,7 @@ def agreed(passes: Sequence[Boxes], mirrored: Sequence[bool]) -> Boxes:
     labels = every.labels[best]
     votes = (labels[:, :, None] == labels[:, None]) * (scores * np.where(mirrored, MIRRORED_VOTE, 1))[:, None]
     chosen = labels[np.arange(len(labels)), votes.sum(2).argmax(1)]
-    return Boxes.of(corners, chosen, scores.mean(1))[np.argsort(-scores.mean(1), kind="stable")]
+    return Boxes.of(corners, chosen, scores.mean(1)).best_first()
 
 
 def soft_labels(found: Boxes, threshold: float) -> Boxes:

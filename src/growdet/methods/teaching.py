@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from growdet.data.dataset import Dataset, Sample
-from growdet.data.folds import FOLDS, checksums, hold_out, near_copies, split_folds
+from growdet.data.folds import FOLDS, LEAST_PHOTOS, checksums, hold_out, near_copies, split_folds
 from growdet.data.pool import Pool
-from growdet.evaluation.estimate import LEAST_PHOTOS, Unseen, enough_to_test
+from growdet.evaluation.estimate import Unseen, enough_to_test
 from growdet.evaluation.report import Section
 from growdet.methods.cross_validation import cross_validate
 from growdet.methods.episodes import train_generator

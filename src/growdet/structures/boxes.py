@@ -81,6 +81,10 @@ class Boxes:
         outlines = self.outlines and tuple(self.outlines[at] for at in np.arange(len(self))[index])
         return Boxes(self.xyxy[index], self.labels[index], self.scores[index], self.kinds[index], outlines)
 
+    def best_first(self) -> Boxes:
+        """Equal scores keep their order."""
+        return self[np.argsort(-self.scores, kind="stable")]
+
     def with_outlines(self, outlines: Iterable[Outline | None]) -> Boxes:
         return replace(self, outlines=tuple(outlines))
 

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from growdet.data.folds import LEAST_PHOTOS
 from growdet.errors import Interrupted
 from growdet.evaluation.advice import Advice, advise
 from growdet.evaluation.calibration import calibrated, fit_calibration
-from growdet.evaluation.estimate import LEAST_PHOTOS, USUAL_THRESHOLD, Unseen, assess, estimate
+from growdet.evaluation.estimate import USUAL_THRESHOLD, Unseen, assess, estimate
 from growdet.models.card import Card
 from growdet.models.estimate import Estimate, Source
 from growdet.structures import Boxes, Kind, Target, box_iou
