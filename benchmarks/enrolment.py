@@ -2,7 +2,8 @@
 
     python -m benchmarks.enrolment DATA_FOLDER
 
-The voc07 and coco80 rows first train a locator from scratch on the other classes.
+The voc07 and coco80 rows first train a locator from scratch on the other classes. They go without the guided locator,
+which has been taught the novel ones.
 """
 
 from dataclasses import replace
@@ -19,6 +20,8 @@ from benchmarks.sets import TASKS, alone, showing
 from growdet.data.reading import read_dataset
 from growdet.methods.enrolment import enrol, pick_shots
 from growdet.progress import SILENT
+from growdet.prototypes.classifier import PrototypeClassifier
+from growdet.prototypes.head_start import set_head_starts
 
 DRAWS, MINUTES = 5, 10
 VOC_NOVEL = ["bird", "bus", "cow", "motorbike", "sofa"]  # split 1
@@ -47,6 +50,10 @@ def protocol(name: str, data: Path, folder: Path, minutes: float, seed: int) -> 
             detector = enrol(
                 detector, pick_shots(examples.with_classes(group), shots, seed + draw), None, device, SILENT
             )
+        unguided = [replace(each, guide=each.guide[:0]) for each in detector.classifier.prototypes()]
+        detector.set_classifier(
+            set_head_starts(PrototypeClassifier.of(detector.classifier.whitenings(), unguided))
+        )
         return growdet.Model(detector)
 
     def mean(title: str, scorer: Scorer, shots: int, groups: list[list[str]]) -> Row:
@@ -66,7 +73,8 @@ def into_base(name: str, data: Path) -> Row:
     """Every box of the few list is an example, so there is one draw."""
     task, base = TASKS[name], growdet.load("base")
     truth = read_dataset(data / task.whole, purpose="eval", split=task.scored_split)
-    return Scorer(base, truth)(base.enroll(data / task.training, split=task.split))
+    model = base.enroll(data / task.training, split=task.split)
+    return Scorer(model, truth)(model)
 
 
 def main() -> None:

@@ -65,7 +65,7 @@ ALL_SHOWN = """() => document.querySelector("#photo").checkVisibility({ visibili
 
 
 class Replay:
-    """Enrolment never moves a box, so each image is searched once."""
+    """The page's enrolment never moves a box, so each image is searched once."""
 
     def __init__(self, training: Dataset, scored: Dataset) -> None:
         self.training, self.base = training, growdet.load("base")

@@ -9,7 +9,7 @@ from growdet.models.card import LEAST_CONFIDENCE
 
 
 class Scorer:
-    """Enrolment never moves a box, so each scored image is searched once, and only named again."""
+    """For models with the locator and guides of `model`. Each image is searched once, and only named again."""
 
     def __init__(self, model: growdet.Model, truth: Dataset) -> None:
         extractor = ProposalExtractor(model.detector, model.device, LEAST_CONFIDENCE)

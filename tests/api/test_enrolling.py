@@ -14,6 +14,7 @@ from growdet.data.reading import read_dataset
 from growdet.data.synthetic import draw_dataset, draw_scene
 from growdet.data.writing import write_dataset
 from growdet.inference.feature_cache import FeatureCache
+from growdet.inference.proposals import ProposalExtractor, detect
 from growdet.inference.view_prediction import ViewEngine, predict_sample
 from growdet.models import catalog
 from growdet.prototypes.classifier import PrototypeClassifier
@@ -62,6 +63,10 @@ def test_order_does_not_matter(model, with_gear, more_parts):
     other = model.enroll(more_parts, classes=["spanner", "gear"], shots=5)
     first, second = raw(one, more_parts)[1], raw(other, more_parts)[1]
     assert all(torch.equal(first[name], second[name]) for name in one.classes)
+    path = read_dataset(more_parts, purpose="eval").samples[0].path
+    first, second = (each.predict(path, conf=0.05) for each in (one, other))
+    assert [each.name for each in first] == [each.name for each in second] != []
+    np.testing.assert_allclose(first.boxes.xyxy, second.boxes.xyxy, atol=0.01)
 
 
 def test_forgetting_restores_the_earlier_outputs(model, with_gear, more_parts):
@@ -82,6 +87,7 @@ def test_shots_added_later_equal_shots_given_at_once(model, more_parts, tmp_path
     later, whole = (each.detector.classifier.prototypes()[-1] for each in (grown, at_once))
     assert later.count == whole.count == dataset.box_counts()["gear"]
     torch.testing.assert_close(later.mean, whole.mean, atol=1e-3, rtol=0)  # embeddings are float16
+    torch.testing.assert_close(later.guide, whole.guide, atol=1e-3, rtol=1e-3)
 
 
 def test_negatives_lower_one_class_alone(with_gear, more_parts, tmp_path):
@@ -137,7 +143,7 @@ def test_a_tiled_model_enrols_an_object_larger_than_a_tile(trained, more_parts):
 
 
 def test_the_page_enroll_eval_and_predict_agree(more_parts, tmp_path):
-    """From the same photos and boxes they give the same model, and then the same boxes."""
+    """From the same photos and boxes they give the same prototypes, and a model gives the same boxes in each."""
     dataset = read_dataset(more_parts, classes=["gear", "key"])
     write_dataset({"train": replace(dataset, samples=dataset.samples[:3])}, "coco", tmp_path / "drawn")
     shutil.copytree(tmp_path / "drawn", tmp_path / "photos")
@@ -149,15 +155,18 @@ def test_the_page_enroll_eval_and_predict_agree(more_parts, tmp_path):
         workspace.wait()
         on_page, suggested = workspace.model(), workspace.suggestions(["other.jpg"])["other.jpg"]
     assert on_page.classes == enrolled.classes
-    torch.testing.assert_close(on_page.detector.state_dict(), enrolled.detector.state_dict(), atol=0, rtol=0)
+    unguided = {name: each for name, each in enrolled.detector.state_dict().items() if ".guide" not in name}
+    assert all(torch.equal(on_page.detector.state_dict()[name], each) for name, each in unguided.items())
 
     engine = ViewEngine(enrolled.detector, base.device, FeatureCache(enrolled.detector, base.device).inputs)
+    cached = ProposalExtractor(enrolled.detector, base.device)(dataset.samples[3])
     every = enrolled.predict(other, conf=0.05, engine="torch").boxes
-    default = enrolled.predict(other, engine="torch").boxes
+    default = on_page.predict(other, engine="torch").boxes
     assert len(every) > len(default) > 1
     for boxes, predicted in (
         (suggested[suggested.scores > enrolled.card.threshold], default),
         (predict_sample(engine, dataset.samples[3], 0.05), every),
+        (detect(enrolled.detector, [cached])[0], every),
     ):
         np.testing.assert_array_equal(boxes.labels, predicted.labels)
         np.testing.assert_allclose(boxes.xyxy, predicted.xyxy, atol=0.1)

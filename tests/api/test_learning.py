@@ -83,6 +83,7 @@ def test_an_enrolled_class_survives_learning_with_a_pool(trained, parts, more_pa
     grown = model.learn(more_parts, classes=["spanner"], unlabeled=parts, out=tmp_path, batch=4, epochs=1)
     assert grown.classes == ["nut", "key", "gear", "spanner"]
     assert grown.eval(more_parts).per_class_ap50["gear"] > 0.5
+    assert torch.equal(grown.detector.classifier.guides, model.detector.classifier.guides)
 
 
 def test_a_yolo_learns_too(parts, more_parts, tmp_path):

@@ -21,6 +21,7 @@ from growdet.files import PathLike
 from growdet.methods.continual import learn_after
 from growdet.methods.enrolment import respelt
 from growdet.methods.memory import Memory
+from growdet.methods.self_test import announce_worse_than_enrolled
 from growdet.models.starting import with_classes
 from growdet.progress import SILENT, Watcher
 from growdet.training.recipes import recipe_for
@@ -82,7 +83,9 @@ def learn(
         detector = as_begun(with_classes(copy.deepcopy(earlier), read.training.classes), run)
         recipe = recipe_for(detector, read.training, settings, run)
         taught, after = learn_after(earlier, before, recipe, read)
-        return close_run(taught, recipe, read, after)
+        learnt = close_run(taught, recipe, read, after)
+        announce_worse_than_enrolled(earlier, learnt.detector, run.watcher)
+        return learnt
 
 
 def _announced_memory(source: Model, classes: list[str], run: Run) -> Memory:

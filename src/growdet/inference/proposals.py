@@ -1,7 +1,7 @@
 """A locator's boxes in a photo, before any class is named. They are computed once, and naming them is cheap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import torch
@@ -16,17 +16,16 @@ from growdet.inference.view_prediction import ViewEngine, predict_sample
 from growdet.models.card import MAX_DETECTIONS, Card
 from growdet.models.detector import Detector
 from growdet.models.device import Device
-from growdet.models.file import features_digest
+from growdet.models.file import checksum, features_digest
 from growdet.models.heads import Candidates
 from growdet.models.heads.locator import Proposals, openness
 from growdet.structures import Boxes
 
-FORMAT = 2  # raise when proposals are computed another way, so that stored ones are never found
+FORMAT = 3  # raise when proposals are computed another way, so that stored ones are never found
 LEAST_SCORE = 0.05  # of a suggestion
 HELD_PHOTOS = 1_000  # in memory, at about 0.5 MB each
 CONTEXT_OBJECTS = 16  # proposals in a photo's context
 CONTEXT_BACKGROUND = 0.25  # the share of the photo's mean features in it
-_FIELDS = [field.name for field in fields(Proposals)]
 
 
 @dataclass(frozen=True)
@@ -35,19 +34,13 @@ class PhotoProposals:
     tiles: dict[View, Proposals]  # in each tile's own pixels; embeddings are float16
 
 
-def joined(parts: Sequence[Proposals]) -> Proposals:
-    """All in one, with float32 embeddings."""
-    every = Proposals(*(torch.cat([getattr(part, name) for part in parts]) for name in _FIELDS))
-    return replace(every, embeddings=every.embeddings.float())
-
-
 @torch.no_grad()
 def propose(engine: ViewEngine, view: View, conf: float, limit: int) -> Proposals:
     """The proposals of one view, moved to the CPU, with float16 embeddings."""
     with engine.device.autocast():
         passed = engine.detector(*engine.inputs([view]))
-    # The predictor asks every engine for one more than its limit, to learn whether there were more.
-    (found,) = engine.detector.locator.propose(passed.outputs, passed.features, conf, limit + 1)
+        # The predictor asks every engine for one more than its limit, to learn whether there were more.
+        (found,) = engine.detector.propose(passed, conf, limit + 1)
     return Proposals(
         *(each.cpu() for each in vars(replace(found, embeddings=found.embeddings.half())).values())
     )
@@ -64,8 +57,8 @@ class ProposalExtractor:
         # Features are 2 MB a photo, so those of a photo that is only searched are not written.
         self.features = FeatureCache(self.detector, device, memory_bytes=0, writes=False)
         self.disk = DiskCache("proposals")
-        rule = detector.card.input
-        self.salt = FORMAT, self.features.salt, features_digest(detector), rule.at(rule.size), conf
+        rule, guides = detector.card.input, checksum({"guides": detector.classifier.guides.cpu()})
+        self.salt = FORMAT, self.features.salt, features_digest(detector), guides, rule.at(rule.size), conf
         self._photo = lru_cache(held)(self._load)
 
     def __call__(self, sample: Sample) -> PhotoProposals:
@@ -76,13 +69,13 @@ class ProposalExtractor:
         photo = self(sample)
         views = rule.views(photo.sample)
         patches = self.features[views[0]].features[0].float().mean((0, 1))
-        found = joined([photo.tiles[view] for view in views])
+        found = Proposals.join([photo.tiles[view] for view in views])
         if not len(found.boxes):
             return patches.half()
-        weights, rows = openness(found.objectness, found.iou_score).topk(
+        weights, rows = (openness(found.objectness, found.iou_score) * (1 - found.guided)).topk(
             min(CONTEXT_OBJECTS, len(found.boxes))
         )
-        objects = weights @ found.embeddings[rows, : len(patches)] / weights.sum()
+        objects = weights @ found.embeddings[rows, : len(patches)] / weights.sum().clamp(min=1e-9)
         return objects.lerp(patches, CONTEXT_BACKGROUND).half()
 
     def _load(self, sample: Sample, key: str) -> PhotoProposals:
@@ -109,7 +102,7 @@ class _NamedProposals:
     @torch.no_grad()
     def __init__(self, detector: Detector, photos: Sequence[PhotoProposals]) -> None:
         tiles = {view: proposals for photo in photos for view, proposals in photo.tiles.items()}
-        named = detector.locator.name(joined([*tiles.values()]))
+        named = detector.locator.name(Proposals.join([*tiles.values()]))
         counts = [len(proposals.boxes) for proposals in tiles.values()]
         parts = map(Candidates, named.boxes.split(counts), named.scores.split(counts))
         self.detector, self.candidates = detector, dict(zip(tiles, parts, strict=True))

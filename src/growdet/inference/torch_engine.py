@@ -8,6 +8,7 @@ import torch
 from growdet.models.blocks import fuse
 from growdet.models.detector import Detector
 from growdet.models.device import Device
+from growdet.models.guided import guided_locator
 from growdet.structures import Boxes, Pixels
 
 
@@ -25,9 +26,11 @@ def fused(detector: Detector) -> Detector:
 
 
 def count_parameters(detector: Detector) -> dict[str, int]:
-    """At inference, with those of a frozen backbone, which the detector does not hold."""
+    """At inference, with those of a frozen backbone and the guided locator, which the detector does not hold."""
     own = sum(parameter.numel() for parameter in fused(detector).parameters())
     frozen = getattr(detector.backbone, "frozen_parameters", 0)
+    if detector.is_guided:
+        frozen += sum(parameter.numel() for parameter in guided_locator(torch.device("cpu")).parameters())
     return {"parameters": own + frozen, "frozen_parameters": frozen}
 
 

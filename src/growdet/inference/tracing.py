@@ -19,6 +19,7 @@ from growdet.inference.first_use import FIRST_USE
 from growdet.inference.graphs import INPUTS, OUTPUTS
 from growdet.inference.torch_engine import fused
 from growdet.models.detector import Detector
+from growdet.models.guided import guided_locator
 from growdet.models.heads.points import decode_boxes
 
 OPSET = 17
@@ -91,6 +92,8 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str],
 
 def _detection_graph(detector: Detector, features: dict[str, Tensor]) -> bytes:
     detector = fused(detector).cpu()
+    if detector.is_guided:
+        guided_locator(torch.device("cpu"))  # so that its weights are prepared outside the graph
 
     def detect(image: Tensor, conf: Tensor, limit: Tensor, *maps: Tensor) -> Sequence[Tensor]:
         return detector.detect(_batch(image), conf, limit, [each.permute(0, 3, 1, 2) for each in maps])[0]

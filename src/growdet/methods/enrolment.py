@@ -10,14 +10,17 @@ from itertools import compress, product
 import numpy as np
 import torch
 
-from growdet.data.dataset import Dataset, Sample
+from growdet.data.dataset import Dataset, Sample, by_class
 from growdet.data.folds import FOLDS, checksums, near_copies, split_folds
 from growdet.data.views import InputRule, View
 from growdet.errors import DataError, ModelError
 from growdet.evaluation.estimate import Unseen, estimate
 from growdet.inference.feature_cache import FeatureCache
-from growdet.inference.proposals import ProposalExtractor, detect
+from growdet.inference.proposals import LEAST_SCORE, ProposalExtractor
+from growdet.inference.torch_engine import fused
+from growdet.inference.view_prediction import ViewEngine, predict_sample
 from growdet.methods import self_test
+from growdet.methods.guiding import guides_from, guiding_photos
 from growdet.models import catalog
 from growdet.models.detector import Detector
 from growdet.models.device import Device
@@ -99,10 +102,9 @@ def _sized_for(model: Detector, supports: Dataset) -> Detector:
     if not model.card.is_general or supports.crops:
         return model
     own, small = _enrolled(model), list(rule.small_classes)
-    for name, count in supports.box_counts().items():
-        if count and name not in own:
-            shown = supports.with_classes([name])
-            shown = replace(shown, samples=[each for each in shown.samples if len(each.boxes.objects)])
+    for label, samples in sorted(by_class(supports.samples).items()):
+        if (name := supports.classes[label]) not in own:
+            shown = replace(supports, samples=samples).with_classes([name])
             if min(size_for_objects(shown, model.patch), image_side(shown)) > rule.size:
                 small.append(name)
     model.card = model.card.but(input=rule.with_small(small, PATCH_SIZES[-1] * model.patch))
@@ -125,12 +127,14 @@ def _support_set(
     model: Detector,
     supports: Dataset | None,
     negatives: Dataset | None,
-    extractor: ProposalExtractor | None,
-    device: Device,
+    cache: FeatureCache,
     watcher: Watcher,
 ) -> SupportSet:
     """Keyed by a photo's place and the input size. The examples of a small class come from the second pass."""
-    support, cache, first = SupportSet(), FeatureCache(model, device), model.card.input
+    support, first, general = SupportSet(), model.card.input, model.card.is_general
+    extractor = ProposalExtractor(model, cache.device, held=1) if model.family.proposes and general else None
+    trained = set() if general else set(model.card.classes) - set(_enrolled(model))
+    guiding = guiding_photos(supports, trained) if supports else {}
     work = [(each, sample) for each in (supports, negatives) if each for sample in each.samples]
     for position, (dataset, sample) in enumerate(work):
         watcher.advance(Progress("reading images", position / len(work)))
@@ -140,10 +144,14 @@ def _support_set(
                 continue
             views = _support_views(sample, rule, dataset.crops)
             examples = cache.examples(sample, views, np.flatnonzero(others))
-            if extractor and model.card.is_general and not dataset.crops and len(examples):
-                examples = replace(examples, context=extractor.context(sample, rule))
-            parts = (examples, None) if dataset is supports else (examples[:0], examples)
-            support.add((position, rule.size), *parts)
+            if dataset is not supports:
+                support.add((position, rule.size), examples[:0], examples)
+                continue
+            if model.family.proposes and not dataset.crops and len(examples):  # a crop has no background
+                guided = [label for label in guiding.get(sample, ()) if not others[label]]
+                context = extractor.context(sample, rule) if extractor else None
+                examples = replace(examples, context=context, guides=guides_from(views, guided, cache))
+            support.add((position, rule.size), examples)
     return support
 
 
@@ -197,8 +205,8 @@ def enrol(
                 f"Small objects: {', '.join(small)}. They get a second pass, at "
                 f"{model.card.input.small_size} px, so prediction takes about five times as long."
             )
-    extractor = ProposalExtractor(model, device, held=MOST_TESTED) if model.family.proposes else None
-    support = _support_set(model, supports, negatives, extractor, device, watcher)
+    cache = FeatureCache(model, device)
+    support = _support_set(model, supports, negatives, cache, watcher)
     rows = {label: (name, name) for label, name in enumerate(classes)}
     grown = with_support(model, support, rows)
 
@@ -220,10 +228,10 @@ def enrol(
     # The figures of a class that has changed no longer hold.
     changed = {*shown, *opposed, *(each.name for each in retained if each.suffers)}
     kept = grown.card.estimate and grown.card.estimate.renamed({n: n for n in known if n not in changed})
-    if extractor and supports and not supports.crops:
+    if model.family.proposes and supports and not supports.crops:
         whole = {sample.path: sample for sample in (labelled or supports).with_classes(classes).samples}
         samples = [whole[sample.path] for sample in supports.samples]
-        if own := _tested(model, support, rows, samples, extractor, watcher):
+        if own := _tested(model, support, rows, samples, cache, watcher):
             kept = kept.joined(own) if kept else own
     grown.card = grown.card.but(estimate=kept)
     return grown
@@ -234,7 +242,7 @@ def _tested(
     support: SupportSet,
     rows: Mapping[int, tuple[str, str]],
     samples: Sequence[Sample],
-    extractor: ProposalExtractor,
+    cache: FeatureCache,
     watcher: Watcher,
 ) -> Estimate | None:
     """The estimate for the classes of the support set, by cross-validation. `samples` are its photos, in order."""
@@ -247,7 +255,9 @@ def _tested(
         kept = [place for place, sample in enumerate(samples) if sample not in fold]
         rest = support.of(product(kept, (model.card.input.size, model.card.input.small_size)))
         untested |= {label for label in rows if not rest.rows[label]}
-        found += detect(with_support(model, rest, rows), [*map(extractor, fold)])
+        trial = cache.device.place(fused(with_support(model, rest, rows)))
+        engine = ViewEngine(trial, cache.device, cache.inputs)
+        found += [predict_sample(engine, sample, LEAST_SCORE) for sample in fold]
     found = [boxes[~np.isin(boxes.labels, list(untested))] for boxes in found]
     unseen = Unseen(
         [sample for fold in folds for sample in fold], found, "cross-validation", frozenset(untested)

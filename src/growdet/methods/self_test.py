@@ -92,6 +92,20 @@ def _without(prototype: Prototype, examples: Tensor) -> Prototype:
     return replace(prototype, mean=mean, count=count, exemplars=prototype.exemplars[kept])
 
 
+def announce_worse_than_enrolled(earlier: Detector, later: Detector, watcher: Watcher) -> None:
+    """A class that is trained leaves the guided locator, and a short run may not make up for that."""
+    if not (earlier.is_guided and earlier.card.estimate and later.card.estimate):
+        return
+    before, after = earlier.card.estimate.per_class, later.card.estimate.per_class
+    for label in sorted({*earlier.classifier.guide_of.tolist()} - {*later.classifier.guide_of.tolist()}):
+        name = earlier.card.classes[label]
+        if name in before and name in after and before[name] - after[name] >= HARM:
+            watcher.warn(
+                f"'{name}' had an estimated {100 * before[name]:.0f} AP when enrolled, and now has "
+                f"{100 * after[name]:.0f}: keep the earlier model, or raise --minutes"
+            )
+
+
 def announce(results: Sequence[Retention], remedy: str, watcher: Watcher) -> str:
     """Warn of each class that suffers. Gives the verdict."""
     harmed = [each for each in results if each.suffers]

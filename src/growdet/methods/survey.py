@@ -6,9 +6,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from growdet.inference.proposals import PhotoProposals, joined
+from growdet.inference.proposals import PhotoProposals
 from growdet.methods.selection import MOST_OBJECTS, Objects
 from growdet.models.detector import Detector
+from growdet.models.heads.locator import Proposals
 from growdet.structures import Floats
 
 SHORT_SIZE = 768  # values by which objects are compared
@@ -42,7 +43,7 @@ def likely_objects(detector: Detector, photos: Sequence[PhotoProposals]) -> list
     """Of each photo. Those that are like none of the user's classes count for little."""
     own, surveyed = _own_classes(detector), []
     for photo in photos:
-        proposals = joined([*photo.tiles.values()])
+        proposals = Proposals.join([*photo.tiles.values()])
         odds, rows = (proposals.objectness * proposals.iou_score).topk(
             min(MOST_OBJECTS, len(proposals.boxes))
         )

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from growdet.models.card import MAX_DETECTIONS, Card
 from growdet.models.catalog import Family, family_of
+from growdet.models.guided import guided_locator
 from growdet.models.heads import Candidates, Head, PrototypeHead
-from growdet.models.heads.locator import LocatorHead
+from growdet.models.heads.locator import LocatorHead, Proposals
 from growdet.models.ops import best, suppress
 from growdet.prototypes.classifier import PrototypeClassifier
 from growdet.structures import Boxes, Target
@@ -96,12 +97,30 @@ class Detector(nn.Module):
         features: list[Tensor] | None = None,
     ) -> list[Found]:
         """At most `limit` detections per image that score over `conf`. All of it can be traced for export."""
-        _, maps, _, outputs = self(images, features)
+        passed, least = self(images, features), self.least_raw(conf)
+        proposals = self.propose(passed, least, limit) if self.is_guided else None
         with torch.autocast(images.device.type, enabled=False):
-            return [
-                self.select(each, conf, limit)
-                for each in self.head.decode(outputs, maps, self.least_raw(conf), limit)
-            ]
+            candidates = (
+                map(self.locator.name, proposals)
+                if proposals
+                else self.head.decode(passed.outputs, passed.features, least, limit)
+            )
+            return [self.select(each, conf, limit) for each in candidates]
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether the guided locator searches for some of its classes."""
+        return isinstance(self.head, LocatorHead) and len(self.classifier.guides) > 0
+
+    def propose(self, passed: Pass, conf: Tensor | float, limit: Tensor | int) -> list[Proposals]:
+        """Of a family that proposes: each image's boxes from its own locator, and then from the guided one."""
+        images, features, _, outputs = passed
+        with torch.autocast(images.device.type, enabled=False):
+            own = self.locator.propose(outputs, features, conf, limit)
+        if not self.is_guided:
+            return own
+        guided = guided_locator(images.device)(images, features, self.classifier.guides, conf, limit)
+        return [Proposals.join(pair) for pair in zip(own, guided, strict=True)]
 
     def _calibrated(self, scores: Tensor) -> Tensor:
         """(N, C). A score of 0 stays 0."""

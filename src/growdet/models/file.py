@@ -16,8 +16,8 @@ from growdet.models.card import KEY, Card
 from growdet.models.detector import Detector
 
 
-def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
-    digest = hashlib.sha256(repr(sorted(metadata.items())).encode())
+def checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> str:
+    digest = hashlib.sha256(repr(sorted((metadata or {}).items())).encode())
     for name in sorted(tensors):
         digest.update(name.encode())
         digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
@@ -28,7 +28,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
     plain = {
         name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
-    write_atomic(path, save(plain, metadata | {"sha256": _checksum(plain, metadata)}))
+    write_atomic(path, save(plain, metadata | {"sha256": checksum(plain, metadata)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -42,7 +42,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         ) from error
     if KEY in metadata:
         Card.parse(metadata[KEY], path)  # a newer format may have another checksum, and must be called newer
-    if metadata.pop("sha256", None) != _checksum(tensors, metadata):
+    if metadata.pop("sha256", None) != checksum(tensors, metadata):
         raise ModelError(f"{path} is damaged or is not a growdet model: its checksum does not match")
     return tensors, metadata
 
@@ -67,7 +67,7 @@ def features_digest(detector: Detector) -> str:
     own = {
         name: t.cpu().contiguous() for name, t in tensors.items() if name.startswith(("backbone.", "neck."))
     }
-    return _checksum(own, {})
+    return checksum(own)
 
 
 def save_detector(detector: Detector, path: Path) -> None:

@@ -19,6 +19,11 @@ def _iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / (area(*one) + area(*other) - shared + 1e-7)
 
 
+def box_sides(boxes: Tensor) -> Tensor:
+    """(K, 4) the width, height, width and height of each box."""
+    return (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
+
+
 def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
     """(N, 4), (M, 4) -> (N, M). On a CPU it takes about half the time of torchvision's, and needs no import."""
     return _iou(first[:, None], second[None])

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from growdet.prototypes.embeddings import last_block
+from growdet.prototypes.embeddings import appearance_size, last_block
+from growdet.prototypes.guides import Guides, guide_size
 from growdet.prototypes.prototype import GATE_WIDTH, OPEN_GATE, Prototype, reliability
 from growdet.prototypes.second_whitening import SecondWhitening
 from growdet.prototypes.tables import Tables, flattened, rounded
@@ -57,6 +58,8 @@ class PrototypeClassifier(Tables):
     has_distractors: Tensor  # (C,)
     probes: Tensor  # (P, 2 * D + 2)
     probe_of: Tensor  # (P,) class
+    guides: Tensor  # (M, G)
+    guide_of: Tensor  # (M,) class
     gates: Tensor  # (C,), or empty in a file of version 1, as is the next
     head_starts: Tensor
 
@@ -85,6 +88,7 @@ class PrototypeClassifier(Tables):
             [each.exemplars if each.enrolled else each.exemplars[:0] for each in prototypes]
         )
         self.probes, self.probe_of = flattened([each.probes for each in prototypes])
+        self.guides, self.guide_of = flattened([each.guide[: each.enrolled] for each in prototypes])
         self.distractors = max((each.distractors for each in prototypes), key=len)
         self.has_distractors = torch.tensor([len(each.distractors) > 0 for each in prototypes])
         self.gates = torch.tensor([each.gate for each in prototypes])
@@ -104,9 +108,11 @@ class PrototypeClassifier(Tables):
         return [Whitening(*(table[index] for table in tables)) for index in range(len(self.centre))]
 
     def prototypes(self) -> list[Prototype]:
-        def by_class(table: Tensor, owners: Tensor, width: int) -> Sequence[Tensor]:
+        def by_class(
+            table: Tensor, owners: Tensor, width: int, dtype: torch.dtype = torch.float16
+        ) -> Sequence[Tensor]:
             counts = owners.long().bincount(minlength=len(self.counts))
-            return table.cpu().half().view(-1, width).split(counts.tolist())
+            return table.cpu().to(dtype).view(-1, width).split(counts.tolist())
 
         if not len(self.counts):
             return []
@@ -124,9 +130,15 @@ class PrototypeClassifier(Tables):
             (self.shifts if len(self.shifts) else torch.zeros_like(self.means)).cpu(),
             [distractors if own else distractors[:0] for own in has_distractors],
             by_class(self.probes, self.probe_of, 2 * size + 2),
+            by_class(self.guides, self.guide_of, guide_size(appearance_size(size)), torch.float32),
             *([self.gates.tolist()] if len(self.gates) else []),
         )
         return [Prototype(*row) for row in zip(*columns, strict=True)]
+
+    def guidance(self) -> tuple[Tensor, Tensor]:
+        """(C,) which classes have a guide, and (C, 4) the usual offsets of their sides."""
+        owns = torch.arange(len(self.counts), device=self.counts.device)[:, None] == self.guide_of
+        return owns.any(1), owns.float() @ Guides.of(self.guides).usual_offsets
 
     def logits(self, embeddings: Tensor) -> Tensor:
         """(K, D) -> (K, C) raw scores. Each column depends on its own class alone."""
@@ -229,6 +241,8 @@ class PrototypeClassifier(Tables):
         # A class of format version 1, which has no gate, also loses a box to classes of its own kind.
         gates = self.gates if len(self.gates) else torch.full_like(self.priors, OPEN_GATE)
         wins = (self.enrolled[first] == self.enrolled) & (best | (gates > OPEN_GATE))
+        if len(self.guides):  # the guided locator has already told such a class from its surroundings
+            belief = torch.where(self.guidance()[0], 1.0, belief)
         scores = torch.where(self.enrolled, everyone, trained) * torch.where(wins, 1.0, LOST_BOX) * belief
         if len(self.negative_of):
             scores = scores * (-penalty).exp()

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from growdet.prototypes.embeddings import last_block
+from growdet.prototypes.embeddings import appearance_size, last_block
+from growdet.prototypes.guides import guide_size
 from growdet.prototypes.support import Summary, choose_exemplars
 
 OPEN_GATE, GATE_WIDTH = -2.0, 0.025  # cosines
@@ -48,13 +49,15 @@ class Prototype:
     shift: Tensor  # (D,) from the whitening's centre to this class's own
     distractors: Tensor  # (M, D) float16 unit vectors under the first whitening: the model's, or none
     probes: Tensor  # (P, 2 * D + 2) float16; of a trained class, as `probes.py` makes them
+    guide: Tensor  # (1, G) or (0, G); of an enrolled class, as `guides.py` makes it
     gate: float = OPEN_GATE  # the least cosine between a box's last block and the mean's
 
     @classmethod
     def empty(cls, size: int, whitening: int, enrolled: bool) -> Prototype:
         none = torch.zeros(0, size, dtype=torch.float16)
         zero, probes = torch.zeros(size), none.new_zeros(0, 2 * size + 2)
-        return cls(zero, 0, whitening, enrolled, 0.0, none, none, zero, none, probes)
+        guide = torch.zeros(0, guide_size(appearance_size(size)))
+        return cls(zero, 0, whitening, enrolled, 0.0, none, none, zero, none, probes, guide)
 
     def with_examples(self, more: Summary | None, shift: Tensor | float = 0.0) -> Prototype:
         if more is None:
@@ -64,6 +67,8 @@ class Prototype:
         exemplars = choose_exemplars(torch.cat([self.exemplars, more.exemplars]))
         shift = (self.shift.double() * self.count + shift * more.objects) / count
         grown = replace(self, mean=mean.float(), count=count, exemplars=exemplars, shift=shift.float())
+        if more.guide is not None:
+            grown = replace(grown, guide=(self.guide.double().sum(0) + more.guide).float())
         if self.count and not len(self.exemplars):  # a few new examples cannot speak for all the earlier ones
             return grown
         return replace(

@@ -2,8 +2,8 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -32,18 +32,22 @@ class Examples:
     labels: Tensor  # (N,)
     objects: Tensor  # (N,) equal for the rows of one object
     context: Tensor | None = None  # (3 * width,) float16: what is usual in their photo
+    guides: Mapping[int, Tensor] = field(default_factory=dict)  # by label, each (1, G) float16
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | slice) -> Examples:
-        return Examples(self.embeddings[rows], self.labels[rows], self.objects[rows], self.context)
+        return replace(
+            self, embeddings=self.embeddings[rows], labels=self.labels[rows], objects=self.objects[rows]
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Examples]) -> Examples:
         if not parts:
             return cls(torch.zeros(0, 0), *torch.zeros(2, 0, dtype=torch.int64))
-        return cls(*map(torch.cat, zip(*((p.embeddings, p.labels, p.objects) for p in parts), strict=True)))
+        embeddings, labels, objects = zip(*((p.embeddings, p.labels, p.objects) for p in parts), strict=True)
+        return cls(torch.cat(embeddings), torch.cat(labels), torch.cat(objects))
 
 
 class Summary(NamedTuple):
@@ -53,6 +57,7 @@ class Summary(NamedTuple):
     objects: int
     exemplars: Tensor
     context: Tensor | None  # float64: the mean context of its rows, if they have one
+    guide: Tensor | None  # (1, G) float64: the sum of its photos' guides, if they have any
 
 
 class SupportSet:
@@ -64,6 +69,7 @@ class SupportSet:
         self._objects: Counter[int] = Counter()
         self._sums: dict[int, Tensor | float] = defaultdict(float)  # float64 sums of float16 values are exact
         self._contexts: dict[int, Tensor | float] = defaultdict(float)
+        self._guides: dict[int, dict[Hashable, Tensor]] = defaultdict(dict)
         self._exemplars: dict[int, dict[Hashable, Tensor]] = defaultdict(dict)
         self._summaries: dict[int, Summary] = {}
         self._negatives: dict[Hashable, Examples] = {}  # by photo, the latest last
@@ -93,7 +99,10 @@ class SupportSet:
             self._summaries.pop(label, None)
             if sign > 0:
                 self._exemplars[label][photo] = choose_exemplars(own.embeddings)
+                if label in own.guides:
+                    self._guides[label][photo] = own.guides[label]
             else:
+                self._guides[label].pop(photo, None)
                 del self._exemplars[label][photo]
 
     def summary(self, label: int) -> Summary | None:
@@ -102,8 +111,10 @@ class SupportSet:
             mean, context = (
                 torch.as_tensor(sums[label]) / self.rows[label] for sums in (self._sums, self._contexts)
             )
+            guides = list(self._guides[label].values())
+            guide = torch.stack(guides).double().sum(0) if guides else None
             self._summaries[label] = Summary(
-                mean, self._objects[label], exemplars, context if context.ndim else None
+                mean, self._objects[label], exemplars, context if context.ndim else None, guide
             )
         return self._summaries.get(label)
 

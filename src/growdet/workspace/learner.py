@@ -64,9 +64,10 @@ class Learner:
                 stored["context"] = self.extractor.context(sample, features.rule)
             self._disk.put(key, save(stored))
         examples, negatives = (
-            [stored[f"{kind} {part}"] for part in _PARTS] for kind in ("examples", "negatives")
+            Examples(stored[f"{kind} embeddings"], stored[f"{kind} labels"], stored[f"{kind} objects"])
+            for kind in ("examples", "negatives")
         )
-        return replace(Examples(*examples), context=stored.get("context")), Examples(*negatives)
+        return replace(examples, context=stored.get("context")), negatives
 
     def teach(self, photo: str, examples: tuple[Examples, Examples] | None) -> None:
         """Replace all that a photo teaches: its examples and its negatives."""

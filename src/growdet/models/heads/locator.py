@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +12,13 @@ from growdet.models.blocks import Conv
 from growdet.models.heads import Candidates, PrototypeHead
 from growdet.models.heads.points import BINS, PointOutputs, flatten_levels, point_loss
 from growdet.models.heads.refiner import Refiner
-from growdet.models.ops import best, pairwise_iou, suppress
+from growdet.models.ops import best, box_sides, pairwise_iou, suppress
 from growdet.prototypes.embeddings import embed_boxes
 from growdet.structures import Target
 
 SAME_OBJECT_IOU = 0.65
+# The guided locator's objectness is low even for clear objects. With this power, one threshold serves all classes.
+GUIDED_POWER = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Proposals:
     objectness: Tensor  # (K,)
     iou_score: Tensor  # (K,)
     embeddings: Tensor  # (K, D)
+    guided: Tensor  # (K,) 1 where the guided locator proposed it, else 0
+
+    @classmethod
+    def join(cls, parts: Sequence[Proposals]) -> Proposals:
+        """All in one, with float32 embeddings."""
+        every = cls(*(torch.cat([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+        return replace(every, embeddings=every.embeddings.float())
 
 
 def openness(objectness: Tensor, iou_score: Tensor) -> Tensor:
@@ -88,9 +97,14 @@ class LocatorHead(PrototypeHead):
         )
 
     def propose(
-        self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int
+        self,
+        outputs: LocatorOutputs,
+        features: list[Tensor],
+        conf: Tensor | float,
+        limit: Tensor | int,
+        guided: bool = False,
     ) -> list[Proposals]:
-        """The boxes depend on the locator alone, so enrolling a class can never move one."""
+        """The boxes do not depend on the classifier, so enrolling a class can never move a trained one's."""
         proposals = []
         for image, (logits, iou_logits) in enumerate(
             zip(outputs.points.logits, outputs.iou_score, strict=True)
@@ -103,7 +117,12 @@ class LocatorHead(PrototypeHead):
                 iou_score[points],
             )
             kept = suppress(boxes, objectness * iou_score, SAME_OBJECT_IOU, limit)
-            kept = kept[torch.maximum(objectness, openness(objectness, iou_score))[kept] > conf]
+            presence = (
+                objectness**GUIDED_POWER
+                if guided
+                else torch.maximum(objectness, openness(objectness, iou_score))
+            )
+            kept = kept[presence[kept] > conf]
             # Several points see each object, and their weighted mean is steadier than the best of them.
             votes = objectness * iou_score * torch.exp(-((1 - pairwise_iou(boxes[kept], boxes)) ** 2) / 0.05)
             merged = votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-12)
@@ -114,6 +133,7 @@ class LocatorHead(PrototypeHead):
                     objectness[kept],
                     iou_score[kept],
                     embed_boxes(features[0][image], merged, self.patch),
+                    torch.full_like(objectness[kept], float(guided)),
                 )
             )
         return proposals
@@ -122,12 +142,17 @@ class LocatorHead(PrototypeHead):
         trained = proposals.objectness[:, None]
         enrolled = openness(proposals.objectness, proposals.iou_score)[:, None]
         presence = torch.where(self.classifier.enrolled, enrolled, trained)
-        shares = self.classifier(proposals.embeddings)
+        shares, boxes = self.classifier(proposals.embeddings), proposals.boxes
+        if len(self.classifier.guides):
+            has_guide, offsets = self.classifier.guidance()
+            guided = proposals.guided[:, None]
+            presence = torch.where(has_guide, guided * trained**GUIDED_POWER, (1 - guided) * presence)
+            boxes = boxes + guided * offsets[(presence * shares).argmax(1)] * box_sides(boxes)
         scores = presence * shares
         if self.named_from is not None:
             unnamed = scores.amax(1, keepdim=True) < self.named_from
             scores = torch.cat([scores, unnamed * enrolled * (1 - shares.amax(1, keepdim=True))], 1)
-        return Candidates(proposals.boxes, scores)
+        return Candidates(boxes, scores)
 
     def decode(
         self, outputs: LocatorOutputs, features: list[Tensor], conf: Tensor | float, limit: Tensor | int

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from growdet.models.blocks import Conv
+from growdet.models.ops import box_sides
 from growdet.structures import Target
 
 CROP = 24  # side in pixels. Each is the mean of four samples.
@@ -21,14 +22,9 @@ EVEN_SIDE = 70  # pixels. A crop of a larger box loses detail that the locator h
 CROPS_A_STEP = 16, 56  # for large objects and for small ones
 
 
-def _sides(boxes: Tensor) -> Tensor:
-    """(K, 4) the width, height, width and height of each box."""
-    return (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-
-
 def _trust(boxes: Tensor) -> Tensor:
     """(K,) the share of its correction that each box gets."""
-    sides = _sides(boxes)
+    sides = box_sides(boxes)
     return 1 / (1 + sides[:, 0] * sides[:, 1] / EVEN_SIDE**2)
 
 
@@ -36,7 +32,7 @@ def _crops(image: Tensor, boxes: Tensor) -> Tensor:
     """(3, H, W) and (K, 4) -> (K, 3, CROP, CROP)."""
     steps = CONTEXT * ((torch.arange(2 * CROP, device=boxes.device) + 0.5) / (2 * CROP) - 0.5)
     offsets = torch.stack(torch.meshgrid(steps, steps, indexing="ij")[::-1], -1)
-    places = (boxes[:, None, None, :2] + boxes[:, None, None, 2:]) / 2 + _sides(boxes)[
+    places = (boxes[:, None, None, :2] + boxes[:, None, None, 2:]) / 2 + box_sides(boxes)[
         :, None, None, :2
     ] * offsets
     grid = torch.stack([places[..., 0] / image.shape[2], places[..., 1] / image.shape[1]], -1) * 2 - 1
@@ -49,8 +45,8 @@ def _crops(image: Tensor, boxes: Tensor) -> Tensor:
 def _examples(image: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
     """Crops of boxes that are a little off, in one of the eight poses, and the corrections that they need."""
     spread = JITTER * (0.4 + torch.rand_like(truths[:, :1]))
-    boxes = truths + torch.randn_like(truths).clamp(-2.5, 2.5) * spread * _sides(truths)
-    crops, shifts = _crops(image, boxes), (truths - boxes) / _sides(boxes) / UNIT
+    boxes = truths + torch.randn_like(truths).clamp(-2.5, 2.5) * spread * box_sides(truths)
+    crops, shifts = _crops(image, boxes), (truths - boxes) / box_sides(boxes) / UNIT
     for _ in range(int(torch.randint(4, ()))):
         crops, shifts = crops.rot90(1, (2, 3)), shifts[:, [1, 2, 3, 0]] * shifts.new_tensor([1, -1, 1, -1])
     if torch.rand(()) < 0.5:
@@ -83,7 +79,7 @@ class Refiner(nn.Module):
         """(3, H, W) and (K, 4) -> (K, 4)."""
         padded = torch.cat([boxes, boxes.new_ones(1, 4)])  # not every engine can convolve an empty batch
         shifts = self._shifts(_crops(image, padded))[:-1].clamp(-4, 4)
-        return boxes + _trust(boxes)[:, None] * UNIT * shifts * _sides(boxes)
+        return boxes + _trust(boxes)[:, None] * UNIT * shifts * box_sides(boxes)
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:
         objects = [torch.as_tensor(each.boxes.objects.xyxy, device=images.device) for each in targets]

@@ -8,11 +8,14 @@ from growdet.models.blocks import AConv, Conv, Elan, SppElan, upsample
 
 
 class PatchNeck(nn.Module):
-    """Reads patch features and their affinities, and the pixels, whose edges are sharper."""
+    """Reads patch features and their affinities, and the pixels, whose edges are sharper.
+
+    With three `inputs`, it also reads the maps that guides give.
+    """
 
     def __init__(self, inputs: list[int], patch: int, width: int = 128) -> None:
         super().__init__()
-        features, affinities = inputs
+        features, affinities, *guide = inputs
         fine = width // 2
         self.channels = [fine, width, width]
         self.strides = [patch // 2, patch, 2 * patch]
@@ -26,12 +29,22 @@ class PatchNeck(nn.Module):
         # A patch knows where in it things are, so each quarter of it gets its own projection.
         self.quarters = nn.Sequential(Conv(2 * width + fine, 4 * 48), nn.PixelShuffle(2))
         self.fine_out = Elan(48 + 32, fine, fine)
+        self.guide = None
+        if guide:
+            self.guide = nn.Sequential(
+                nn.Conv2d(guide[0], fine, 3, padding=1), nn.SiLU(), nn.Conv2d(fine, 2 * width + fine, 1)
+            )
 
     def forward(self, images: Tensor, features: list[Tensor]) -> list[Tensor]:
         patches = torch.cat([self.features(self.drop(features[0])), self.affinities(features[1])], 1)
+        if self.guide:
+            early, late = self.guide(features[2]).split([sum(self.channels[:2]), self.channels[1]], 1)
+            patches = patches + early
         middle = self.middle(patches)
         coarse = self.coarse(middle)
         middle = self.middle_out(torch.cat([upsample(coarse), middle], 1))
+        if self.guide:
+            middle = middle + late
         rows, columns = middle.shape[2:]
         # At 16 pixels a patch, the stem's stride of 8 lands on half patches.
         edges = self.stem(F.interpolate(images - 0.5, (16 * rows, 16 * columns), mode="bilinear"))
