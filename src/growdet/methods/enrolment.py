@@ -14,7 +14,7 @@ from growdet.data.dataset import Dataset, Sample, by_class
 from growdet.data.folds import FOLDS, checksums, near_copies, split_folds
 from growdet.data.views import InputRule, View
 from growdet.errors import DataError, ModelError
-from growdet.evaluation.estimate import Unseen, estimate
+from growdet.evaluation.estimate import Unseen, enough_to_test, estimate
 from growdet.inference.feature_cache import FeatureCache
 from growdet.inference.proposals import LEAST_SCORE, ProposalExtractor
 from growdet.inference.torch_engine import fused
@@ -25,6 +25,7 @@ from growdet.models import catalog
 from growdet.models.detector import Detector
 from growdet.models.device import Device
 from growdet.models.estimate import Estimate
+from growdet.models.guided import ENCODER
 from growdet.models.starting import with_classes
 from growdet.progress import Progress, Watcher
 from growdet.prototypes.classifier import PrototypeClassifier
@@ -134,7 +135,7 @@ def _support_set(
     support, first, general = SupportSet(), model.card.input, model.card.is_general
     extractor = ProposalExtractor(model, cache.device, held=1) if model.family.proposes and general else None
     trained = set() if general else set(model.card.classes) - set(_enrolled(model))
-    guiding = guiding_photos(supports, trained) if supports else {}
+    guiding = guiding_photos(supports, trained) if supports and model.family.encoder == ENCODER else {}
     work = [(each, sample) for each in (supports, negatives) if each for sample in each.samples]
     for position, (dataset, sample) in enumerate(work):
         watcher.advance(Progress("reading images", position / len(work)))
@@ -248,7 +249,9 @@ def _tested(
     """The estimate for the classes of the support set, by cross-validation. `samples` are its photos, in order."""
     classes, taught = [name for name, _ in rows.values()], model.card.training_checksums
     fresh = [sample for sample in samples[:MOST_TESTED] if not taught & checksums(sample, classes)]
-    folds = split_folds(near_copies(fresh), FOLDS, seed=0) if fresh else []
+    if not enough_to_test(sample.boxes for sample in fresh):
+        return None
+    folds = split_folds(near_copies(fresh), FOLDS, seed=0)
     found, untested = [], {label for label in rows if not support.rows[label]}
     for index, fold in enumerate(folds):
         watcher.advance(Progress(TESTING, index / len(folds)))

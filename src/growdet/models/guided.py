@@ -17,12 +17,12 @@ from growdet.models.heads.locator import LocatorHead, Proposals
 from growdet.models.necks.patch import PatchNeck
 from growdet.prototypes.guides import MAPS, guide_maps
 
-WEIGHTS = Path(__file__).with_name("guided.safetensors")
+ENCODER, WEIGHTS = DINOV2_S, Path(__file__).with_name("guided.safetensors")
 
 
 def guided_parts() -> tuple[PatchNeck, LocatorHead]:
-    neck = PatchNeck([*DinoV2(DINOV2_S).channels, MAPS], DINOV2_S.patch)
-    return neck, LocatorHead(neck.channels, neck.strides, DINOV2_S.patch, LOCATOR_VERSION)
+    neck = PatchNeck([*DinoV2(ENCODER).channels, MAPS], ENCODER.patch)
+    return neck, LocatorHead(neck.channels, neck.strides, ENCODER.patch, LOCATOR_VERSION)
 
 
 class GuidedLocator(nn.Module):
