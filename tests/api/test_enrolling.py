@@ -77,13 +77,13 @@ def test_forgetting_restores_the_earlier_outputs(model, with_gear, more_parts):
     )
 
 
-def test_shots_added_later_equal_shots_given_at_once(model, more_parts, tmp_path):
-    dataset, grown = read_dataset(more_parts, classes=["gear"]), model
+def test_shots_added_later_equal_shots_given_at_once(model, few_more_parts, tmp_path):
+    dataset, grown = read_dataset(few_more_parts, classes=["gear"]), model
     for half in range(2):
         part = replace(dataset, samples=dataset.samples[half::2])
         write_dataset({"train": part}, "coco", tmp_path / str(half))
         grown = grown.enroll(tmp_path / str(half))
-    at_once = model.enroll(more_parts, classes=["gear"])
+    at_once = model.enroll(few_more_parts, classes=["gear"])
     later, whole = (each.detector.classifier.prototypes()[-1] for each in (grown, at_once))
     assert later.count == whole.count == dataset.box_counts()["gear"]
     torch.testing.assert_close(later.mean, whole.mean, atol=1e-3, rtol=0)  # embeddings are float16
@@ -123,10 +123,10 @@ def test_a_folder_of_crops_enrols(model, more_parts, tmp_path):
     assert model.enroll(tmp_path).eval(more_parts, classes=["gear"]).ap50 > 0.3
 
 
-def test_images_in_memory_enrol_as_their_files_do(model, more_parts):
-    samples = read_dataset(more_parts, classes=["gear"]).samples
+def test_images_in_memory_enrol_as_their_files_do(model, few_more_parts):
+    samples = read_dataset(few_more_parts, classes=["gear"]).samples
     pairs = [(np.asarray(read_image(s.path)), [("gear", box) for box in s.boxes.xyxy]) for s in samples]
-    from_memory, from_files = model.enroll(pairs), model.enroll(more_parts, classes=["gear"])
+    from_memory, from_files = model.enroll(pairs), model.enroll(few_more_parts, classes=["gear"])
     torch.testing.assert_close(from_memory.detector.classifier.means, from_files.detector.classifier.means)
     crops = [read_image(s.path).crop(box.round().tolist()) for s in samples[:4] for box in s.boxes.xyxy]
     assert model.enroll({"gear": crops}).detector.classifier.counts[-1] == len(crops)

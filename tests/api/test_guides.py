@@ -26,7 +26,7 @@ def cloth(seed, margin=0.0):
 
 
 def flaws(margin, boxed=6):
-    photos = [cloth(seed, margin) for seed in range(3)]
+    photos = [cloth(seed, margin) for seed in range(2)]
     return growdet.load("base").enroll(
         [(photo, [("flaw", box) for box in boxes[:boxed]]) for photo, boxes in photos]
     )

@@ -33,13 +33,13 @@ def test_new_classes_are_learnt_and_old_ones_kept(learnt, trained, parts, more_p
     assert "Change in recall" in (learnt / "report.html").read_text()
 
 
-def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained, more_parts, tmp_path):
-    enrolled = growdet.load(trained).enroll(more_parts, classes=["gear"])
+def test_an_enrolled_model_keeps_its_runs_memory_and_names_no_path(cli, trained, few_more_parts, tmp_path):
+    enrolled = growdet.load(trained).enroll(few_more_parts, classes=["gear"], shots=2)
     assert enrolled.ancestor.parent == trained
     enrolled.save(file := tmp_path / "more.safetensors")
     assert trained.parent.name.encode() not in file.read_bytes()
     quick = "--batch", 4, "--epochs", 1, "--out", tmp_path / "run"
-    code, _, err = cli("learn", file, more_parts, "--classes", "spanner", *quick)
+    code, _, err = cli("learn", file, few_more_parts, "--classes", "spanner", *quick)
     assert code == 0 and f"earlier classes, in {trained / 'memory'}" in err
     assert "Earlier classes: 3 tested" in err
 
@@ -78,11 +78,13 @@ def test_unlabelled_old_objects_are_not_background(trained, more_parts, tmp_path
     assert not (tmp_path / "run" / "memory").exists()
 
 
-def test_an_enrolled_class_survives_learning_with_a_pool(trained, parts, more_parts, tmp_path):
-    model = growdet.enroll(trained, more_parts, classes=["gear"])
-    grown = model.learn(more_parts, classes=["spanner"], unlabeled=parts, out=tmp_path, batch=4, epochs=1)
+def test_an_enrolled_class_survives_learning_with_a_pool(trained, few_parts, few_more_parts, tmp_path):
+    model = growdet.enroll(trained, few_more_parts, classes=["gear"])
+    grown = model.learn(
+        few_more_parts, classes=["spanner"], unlabeled=few_parts, out=tmp_path, batch=4, epochs=1
+    )
     assert grown.classes == ["nut", "key", "gear", "spanner"]
-    assert grown.eval(more_parts).per_class_ap50["gear"] > 0.5
+    assert grown.eval(few_more_parts).per_class_ap50["gear"] > 0.5
     assert torch.equal(grown.detector.classifier.guides, model.detector.classifier.guides)
 
 

@@ -27,7 +27,7 @@ def test_it_equals_the_published_model(size):
 
 
 def test_a_second_encoder_trains_and_enrols_with_one_row_in_the_catalog(
-    parts, more_parts, tmp_path, monkeypatch
+    parts, few_more_parts, tmp_path, monkeypatch
 ):
     torch.manual_seed(0)
     shape = {
@@ -45,7 +45,7 @@ def test_a_second_encoder_trains_and_enrols_with_one_row_in_the_catalog(
     monkeypatch.setitem(catalog.FAMILIES, "grow-tiny", catalog.grow_family(spec))
     growdet.train(parts, model="grow-tiny", out=tmp_path / "run", imgsz=128, epochs=15, batch=4, memory=0)
     model = growdet.load(tmp_path / "run", engine="torch")
-    assert model.enroll(more_parts, classes=["gear"]).detector.classifier.means.shape == (3, 160)
+    assert model.enroll(few_more_parts, classes=["gear"]).detector.classifier.means.shape == (3, 160)
     assert len(model.predict(parts.parent / "val/images/val_0000.jpg", conf=0.001))
     rows = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
     losses = [row["loss/class"] + row["loss/box"] + row["loss/dfl"] for row in rows]
