@@ -2,7 +2,7 @@
 
     python -m benchmarks.build_base DATA_FOLDER
 
-It goes on from its last checkpoint if it is stopped. `benchmarks.pretraining` is the second stage.
+It goes on from its last checkpoint if it is stopped. `benchmarks.pretraining` holds the later stages.
 """
 
 import argparse

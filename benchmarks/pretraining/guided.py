@@ -1,33 +1,20 @@
 """The guided locator. It starts as `base`'s locator, and trains in episodes on the sets that sources.csv lists.
 
-    python -m benchmarks.pretraining.guided DATA_FOLDER CLONES
-
-A run that is stopped goes on from its last checkpoint.
+python -m benchmarks.pretraining.guided DATA_FOLDER CLONES
 """
-
-import argparse
-import threading
-import time
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.pretraining.corpus import read_corpus
 from benchmarks.pretraining.episodes import Episodes
-from benchmarks.pretraining.store import Store
-from benchmarks.pretraining.views import Views
-from growdet.cli.terminal import Terminal
+from benchmarks.pretraining.stage import open_stage
 from growdet.models.detector import Detector
-from growdet.models.device import Device
 from growdet.models.file import load_detector, write_tensors
 from growdet.models.guided import WEIGHTS, GuidedLocator, guided_parts
 from growdet.models.locating import BASE
 from growdet.prototypes.guides import guide_maps
-from growdet.training.loop import Loop, Method, Schedule
-from growdet.training.plan import Plan
-from growdet.training.run import Run
+from growdet.training.loop import Method
 
 BATCH, RATE = 8, 4e-3
 DROPOUT = 0.25  # of the encoder's channels, so that it goes by the guides and not by what it knows
@@ -69,21 +56,10 @@ def ship(model: Detector) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("clones", type=Path)
-    parser.add_argument("--run", type=Path, default=Path("runs/base"))
-    parser.add_argument("--views", type=int, default=5_000, help="each takes 1.3 MB of disk")
-    parser.add_argument("--steps", type=int, default=7_200)
-    arguments = parser.parse_args()
-
-    views = Views(read_corpus(arguments.data, arguments.clones, arguments.run / "corpus.pickle"))
-    device = Device.choose()
-    model = device.place(untrained())
-    episodes = Episodes(Store(arguments.run / "views", views, model, device), range(arguments.views))
-    with Terminal() as terminal:
-        run = Run(arguments.run / "guided", device, 0, terminal, threading.Event(), Plan(time.monotonic()))
-        ship(Loop(Guiding(model, episodes), Schedule(RATE, arguments.steps), run).fit())
+    with open_stage(__doc__, "guided", views=5_000, steps=7_200) as stage:
+        model = stage.run.device.place(untrained())
+        episodes = Episodes(stage.store(model), range(stage.arguments.views))
+        ship(stage.fit(Guiding(model, episodes), RATE))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,8 @@ from growdet.structures import Boxes
 
 LEAST_VISIBLE, LEAST_SIDE = 0.5, 2  # of an object that guides: its share in the view, and pixels
 LEAST_OBJECTNESS, MATCHING_IOU = 0.05, 0.4  # of a proposal whose offsets from an example count
-MOST_PHOTOS = (
-    24  # of a class. Each costs a pass of the guided locator, and more only average the filters further.
-)
+# Of a class. Each costs a pass of the guided locator, and more only average the filters further.
+MOST_PHOTOS = 24
 
 
 def guiding_photos(dataset: Dataset, trained: Container[str]) -> dict[Sample, list[int]]:

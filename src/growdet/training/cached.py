@@ -39,9 +39,8 @@ PASSES_ON_DISK = SECTIONS["features"].most_bytes / 1.9e6
 
 USEFUL_VIEWS_PER_IMAGE = 7  # up to here, a labelled view teaches more than one of a pool
 MOST_VIEWS_PER_IMAGE = 60
-VARIED_UNTIL = (
-    0.68  # of the passes. The plain views may take all, but after this, steps teach more than views.
-)
+# Of the passes. The plain views may take all, but after this, steps teach more than views.
+VARIED_UNTIL = 0.68
 BATCH, RATE = 4, 4e-3  # augmented views; a short run gains more from many steps than from exact ones
 POOL_DROPOUT = 0.3  # of the channels: the student's view is the harder one
 MOST_COMPARED = 100  # labelled images that a pool is compared with
