@@ -1,4 +1,4 @@
-"""The guided locator. It starts as `base`'s locator, and trains in episodes on the sets that sources.csv lists.
+"""The guided locator. It starts from the second stage of `base`, and trains in episodes on the same sets.
 
 python -m benchmarks.pretraining.guided DATA_FOLDER CLONES
 """

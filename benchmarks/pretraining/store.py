@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -11,7 +12,9 @@ from growdet.data.views import loader
 from growdet.files import write_atomic
 from growdet.models.detector import Detector
 from growdet.models.device import Device
-from growdet.training.batches import Batch
+from growdet.training.batches import Batch, BatchSource
+
+LAST_JOINS = 0.7  # share of the training after which no more views join the draw
 
 
 class Store:
@@ -34,3 +37,13 @@ class Store:
         pixels, *levels = zip(*map(self.encoded, indices), strict=True)
         views = [self.views[index] for index in indices]
         return Batch(views, self.device.images(pixels), [self.device.maps(level) for level in levels])
+
+    def growing(self, indices: range, at_first: int, batch: int) -> BatchSource:
+        """Views join the draw as training goes. Later ones are drawn more often, so that each is seen about as much."""
+
+        def batches(step: int, progress: float) -> Batch:
+            joined = np.interp(progress, (0, LAST_JOINS), (at_first, len(indices)))
+            places = np.random.default_rng(step).power(1 + 2 * progress, batch)
+            return self.batch([indices[int(place * joined)] for place in places])
+
+        return batches
