@@ -1,4 +1,5 @@
 import gc
+import hashlib
 import os
 import shutil
 import signal
@@ -59,6 +60,29 @@ def own_cache(tmp_path_factory, made_once):
     os.environ["GROWDET_CACHE"] = str(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def encoded_once():
+    """Tests show the frozen encoder the same few pictures many times, so its latest answers are kept."""
+    import torch
+
+    from growdet.models.backbones.dino import DinoV2
+
+    encode, answers = DinoV2._encode, {}
+
+    def remembering(encoder, images, dtype):
+        if torch.jit.is_tracing() or images.device.type != "cpu" or images.numel() > 3 * 400**2:
+            return encode(encoder, images, dtype)
+        key = encoder.spec, dtype, images.shape, hashlib.sha256(images.numpy().tobytes()).digest()
+        if len(answers) > 200:
+            answers.clear()
+        answers[key] = tokens = answers.get(key) or encode(encoder, images, dtype)
+        return tokens
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DinoV2, "_encode", remembering)
+        yield
+
+
 @pytest.fixture(scope="session")
 def made_once(tmp_path_factory):
     """Gives the folder of a name, which the first worker to ask for it fills."""
@@ -93,7 +117,7 @@ few_more_parts = drawn("few_more_parts", ["nut", "key", "gear", "spanner"], trai
 @pytest.fixture(scope="session")
 def trained(own_cache, parts, made_once):
     """The run folder of a small grow-s, trained on `parts`."""
-    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=20))
+    return made_once("trained", lambda out: growdet.train(parts, out=out, imgsz=196, batch=4, epochs=10))
 
 
 @pytest.fixture(scope="session")

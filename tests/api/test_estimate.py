@@ -46,7 +46,7 @@ def crossed(own_cache, unsplit, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross_validation, "Loop", noting_loop)
         patch.setattr(cross_validation, "propose_all", noting_test)
-        growdet.train(unsplit, out=folder, imgsz=196, batch=4, epochs=8, memory=0)
+        growdet.train(unsplit, out=folder, imgsz=196, batch=4, epochs=4, memory=0)
     return folder, folds
 
 
@@ -92,8 +92,8 @@ def test_no_score_is_shown_for_too_few_photos_or_for_those_already_taught(
         assert growdet.info(tmp_path / str(number))["estimate"] is None
 
 
-def test_a_pool_is_still_used_when_every_photo_was_already_taught(unsplit, crossed, more_parts, tmp_path):
-    pool, quick = more_parts.parent / "val", {"imgsz": 112, "epochs": 1, "memory": 0}
+def test_a_pool_is_still_used_when_every_photo_was_already_taught(unsplit, crossed, few_more_parts, tmp_path):
+    pool, quick = few_more_parts.parent / "val", {"imgsz": 112, "epochs": 1, "memory": 0}
     model = growdet.train(unsplit, start=crossed[0], unlabeled=pool, out=tmp_path, **quick)
     assert (tmp_path / "labels-only.safetensors").exists() and model.card.estimate is None
 

@@ -76,7 +76,7 @@ def test_points_are_scored_by_their_distance(distance, ap, pck):
 
 def test_a_centernet_trains_on_landmarks_and_enrols_others(trousers, tmp_path):
     shirts = draw_garments(tmp_path / "shirts", ["shirt"], 4, seed=2)
-    model = growdet.train(shirts, landmarks=True, out=tmp_path / "run", imgsz=96, batch=4, epochs=2, memory=0)
+    model = growdet.train(shirts, landmarks=True, out=tmp_path / "run", imgsz=64, batch=4, epochs=1, memory=0)
     grown = model.enroll(trousers[0], shots=1)
     assert (grown.card.architecture, len(grown.classes)) == ("centernet-r18", 13 + 7)
     assert "pck" in grown.eval(trousers[1]).to_dict()

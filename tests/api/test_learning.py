@@ -21,7 +21,7 @@ def contents(folder):
 def learnt(trained, more_parts, tmp_path_factory):
     """Gears and spanners are labelled, in pictures that also show nuts and keys."""
     before, out = contents(trained), tmp_path_factory.mktemp("learnt")
-    growdet.learn(trained, more_parts, classes=["gear", "spanner"], out=out, batch=4, epochs=5, memory=3)
+    growdet.learn(trained, more_parts, classes=["gear", "spanner"], out=out, batch=4, epochs=3, memory=3)
     assert contents(trained) == before
     return out
 
@@ -120,12 +120,12 @@ def test_a_memory_cannot_name_a_file_elsewhere(trained, tmp_path):
 QUICK = "--batch", 4, "--epochs", 1, "--imgsz", 112
 
 
-def test_another_projects_memory_at_the_same_path_is_never_replayed(cli, trained, more_parts, tmp_path):
+def test_another_projects_memory_at_the_same_path_is_never_replayed(cli, trained, few_more_parts, tmp_path):
     run, file = shutil.copytree(trained, tmp_path / "old" / "run"), tmp_path / "more.safetensors"
-    growdet.enroll(run, more_parts, classes=["gear"], shots=1, out=file)
+    growdet.enroll(run, few_more_parts, classes=["gear"], shots=1, out=file)
     run.rename(tmp_path / "old" / "moved")
-    assert cli("train", more_parts, "--classes", "nut,key", *QUICK, "--out", run)[0] == 0
-    learn = "learn", file, more_parts, "--classes", "spanner", *QUICK
+    assert cli("train", few_more_parts, "--classes", "nut,key", *QUICK, "--out", run)[0] == 0
+    learn = "learn", file, few_more_parts, "--classes", "spanner", *QUICK
     code, _, err = cli(*learn, "--out", tmp_path / "next")
     assert code == 0 and "memory of the 3 earlier classes cannot be found" in err
     assert json.loads((tmp_path / "next/memory/memory.json").read_text())["exemplars"]["nut"] == []

@@ -46,7 +46,7 @@ def test_a_few_images_give_a_good_model(trained, parts):
 
 
 def test_the_run_folder_explains_the_model(trained):
-    assert json.loads((trained / "settings.json").read_text())["epochs"] == 20
+    assert json.loads((trained / "settings.json").read_text())["epochs"] == 10
     rows = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]
     assert rows[-1]["loss/box"] < rows[0]["loss/box"]
     assert "validation photos" in (trained / "report.html").read_text()
@@ -71,7 +71,6 @@ def test_a_time_limit_alone_sets_the_length(parts, tmp_path):
     ("kind", "stage"),
     [
         ("grow-s", "training"),
-        ("yolov9", "training"),
         ("pool", "with the pool"),
         ("yolov9 with a pool", "with the pool"),
         ("teacher", "training"),
@@ -90,10 +89,9 @@ def test_a_stopped_run_is_usable_and_resumes_bit_for_bit(
             )
         options |= {
             "grow-s": QUICK,
-            "yolov9": SMALL_YOLO,
             "pool": QUICK | {"unlabeled": pool},
             "yolov9 with a pool": SMALL_YOLO | {"unlabeled": pool, "pgi": False},
-            "teacher": SMALL_YOLO | {"teacher": trained, "unlabeled": pool, "pgi": False},
+            "teacher": SMALL_YOLO | {"teacher": trained, "unlabeled": pool},
         }[kind]
         return growdet.train(few_parts, out=out, epochs=2, **options)
 

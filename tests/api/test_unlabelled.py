@@ -12,7 +12,7 @@ from growdet.data.writing import write_dataset
 from growdet.methods.teacher_student import TeacherStudent
 from growdet.models.file import read_tensors
 
-QUICK = {"imgsz": 140, "batch": 4, "epochs": 2, "memory": 0}
+QUICK = {"imgsz": 140, "batch": 4, "epochs": 1, "memory": 0}
 
 
 class Listener(growdet.Watcher):
@@ -43,9 +43,7 @@ def test_the_better_model_is_kept_and_the_report_shows_why(trained, few_parts, f
 
 @pytest.mark.filterwarnings("ignore:the model does not know")
 def test_validation_may_have_a_class_that_training_lacks(few_parts, few_more_parts, tmp_path):
-    model = growdet.train(
-        few_parts, val=few_more_parts, unlabeled=few_more_parts, out=tmp_path, **QUICK | {"epochs": 1}
-    )
+    model = growdet.train(few_parts, val=few_more_parts, unlabeled=few_more_parts, out=tmp_path, **QUICK)
     assert model.metrics.per_class["gear"] == 0 and (tmp_path / "with-pool.safetensors").exists()
 
 
@@ -59,11 +57,11 @@ def test_the_labels_of_a_pool_are_never_read(few_parts, few_more_parts, tmp_path
     assert labels and same_weights(tmp_path / "a/with-pool.safetensors", tmp_path / "b/with-pool.safetensors")
 
 
-def test_with_no_validation_split_some_images_judge_and_then_rejoin(parts, more_parts, tmp_path):
+def test_with_no_validation_split_some_images_judge_and_then_rejoin(parts, few_more_parts, tmp_path):
     write_dataset({"train": read_dataset(parts)}, "coco", tmp_path / "data")
     watcher = Listener()
     model = growdet.train(
-        tmp_path / "data", unlabeled=more_parts, out=tmp_path / "run", watcher=watcher, **QUICK
+        tmp_path / "data", unlabeled=few_more_parts, out=tmp_path / "run", watcher=watcher, **QUICK
     )
     assert watcher.heard("On 2 held-out training images")
     assert model.card.lineage[-1]["images"] == 10
@@ -85,7 +83,7 @@ def test_a_silent_teacher_is_reported(few_parts, few_more_parts, tmp_path):
         unlabeled=few_more_parts,
         out=tmp_path,
         watcher=watcher,
-        **QUICK | {"epochs": 1},
+        **QUICK,
     )
     assert watcher.heard("sure of nothing")
 

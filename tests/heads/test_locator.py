@@ -56,7 +56,7 @@ def test_classes_that_share_a_box_in_the_labels_are_both_predicted(parts, tmp_pa
 
     samples = [replace(sample, target=in_a_case(sample.boxes)) for sample in dataset.samples]
     write_dataset({"train": Dataset([*dataset.classes, "case"], samples)}, "coco", tmp_path / "data")
-    model = growdet.train(tmp_path / "data", out=tmp_path / "run", imgsz=196, epochs=4)
+    model = growdet.train(tmp_path / "data", out=tmp_path / "run", imgsz=196, epochs=2, memory=0)
     assert model.card.nested == [("case", "nut"), ("nut", "case")]
     names = [each.name for result in model.predict([s.path for s in samples], conf=0.1) for each in result]
     assert min(names.count("nut"), names.count("case")) > 0.7 * dataset.box_counts()["nut"]

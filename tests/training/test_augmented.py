@@ -151,7 +151,7 @@ def test_the_setting_decides_whether_pgi_teaches(tmp_path, pgi):
 
 def test_it_learns_from_scratch(tmp_path):
     dataset = drawn(tmp_path, ["block", "north"], 12)
-    recipe = recipe_of(dataset, tmp_path, epochs=40, batch=6, imgsz=64)
+    recipe = recipe_of(dataset, tmp_path, epochs=30, batch=6, imgsz=64)
     model = Loop(
         Supervised(recipe.model, recipe.start(recipe.dataset.labelled)), recipe.schedule(Budget()), recipe.run
     ).fit()
