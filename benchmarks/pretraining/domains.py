@@ -1,6 +1,8 @@
 """The second stage of the shipped `base` model: its locator and refiner learn the sets that sources.csv lists.
 
-python -m benchmarks.pretraining.domains DATA_FOLDER CLONES
+    python -m benchmarks.pretraining.domains DATA_FOLDER CLONES
+
+The refiner then gets a phase of its own.
 """
 
 import copy

@@ -1,6 +1,8 @@
 """The guided locator. It starts from the second stage of `base`, and trains in episodes on the same sets.
 
-python -m benchmarks.pretraining.guided DATA_FOLDER CLONES
+    python -m benchmarks.pretraining.guided DATA_FOLDER CLONES
+
+It must run before the last stage, which starts from its weights.
 """
 
 import numpy as np

@@ -2,8 +2,8 @@
 
     python -m benchmarks.pretraining.unguided DATA_FOLDER CLONES
 
-Those weights are a better start for a short fit than the second stage's. New views are what limits this stage: after
-ten passes over the same ones, the loss on them is a sixth lower than on others.
+Those weights are a better start for a short fit than the second stage's. The locator soon overfits the views that it
+has seen, so new views pay better than more passes.
 """
 
 from safetensors.torch import load_file
