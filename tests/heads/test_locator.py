@@ -1,13 +1,14 @@
-"""The locator's widening bins, its refiner, and classes that share a box."""
+"""The locator's widening bins, its refiner, and classes that share a box or mirror each other."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageDraw
 
 import growdet
-from growdet.data.dataset import Dataset
+from growdet.data.dataset import Dataset, Sample
 from growdet.data.reading import read_dataset
 from growdet.data.writing import write_dataset
 from growdet.models.heads.points import BINS, PointOutputs, point_loss
@@ -48,6 +49,7 @@ def test_an_untrained_refiner_moves_nothing_and_takes_no_boxes():
     assert refiner.loss(image[None], [Target(Boxes.of())]) == 0
 
 
+@pytest.mark.slow
 def test_classes_that_share_a_box_in_the_labels_are_both_predicted(parts, tmp_path):
     dataset = read_dataset(parts)
 
@@ -61,3 +63,31 @@ def test_classes_that_share_a_box_in_the_labels_are_both_predicted(parts, tmp_pa
     names = [each.name for result in model.predict([s.path for s in samples], conf=0.1) for each in result]
     assert min(names.count("nut"), names.count("case")) > 0.7 * dataset.box_counts()["nut"]
     assert model.forget("case").card.nested == []
+
+
+def arrows(folder, count, seed):
+    """Two in each photo, which point left or right."""
+    left = np.array([(0, 0.5), (0.5, 0), (0.5, 0.3), (1, 0.3), (1, 0.7), (0.5, 0.7), (0.5, 1)])
+    rng, samples = np.random.default_rng(seed), []
+    for number in range(count):
+        photo = Image.fromarray(rng.integers(0, 120, (6, 8, 3), np.uint8)).resize((224, 168))
+        labels, sizes = rng.integers(2, size=2), rng.integers(40, 75, (2, 2))
+        corners = rng.integers(0, (112, 168) - sizes) + np.array([(0, 0), (112, 0)])
+        for label, corner, size in zip(labels, corners, sizes, strict=True):
+            outline = corner + abs(left - (label, 0)) * size
+            ImageDraw.Draw(photo).polygon(
+                outline.flatten().tolist(), tuple(rng.integers(150, 256, 3).tolist())
+            )
+        photo.save(path := folder / f"{seed}-{number}.png")
+        samples.append(
+            Sample(path, 224, 168, Target(Boxes.of(np.hstack([corners, corners + sizes]), labels)))
+        )
+    return Dataset(["left", "right"], samples)
+
+
+def test_classes_that_mirror_each_other_are_told_apart(tmp_path):
+    write_dataset(
+        {"train": arrows(tmp_path, 8, 0), "val": arrows(tmp_path, 10, 1)}, "coco", tmp_path / "data"
+    )
+    model = growdet.train(tmp_path / "data", out=tmp_path / "run", imgsz=196, epochs=2, batch=4, memory=0)
+    assert model.metrics.ap50 > 0.93

@@ -15,7 +15,7 @@ from growdet.prototypes.support import MOST_NEGATIVES, Examples, SupportSet
 from growdet.prototypes.whitening import Whitening, whiten
 
 MOST_COMPARED = 3_000  # examples, in each trial of a cross-validation
-LAYOUT_WEIGHTS = (0.5, 1.5)
+USUAL_LAYOUT, MIRRORED_LAYOUT = 0.5, 1.5  # its weights; left and right arrows need the second
 FOLDS = 4
 NEW_WHITENING_COST = 1.25  # scores compare best within one whitening, so a new one must be clearly better
 GENERAL_EXAMPLES = (
@@ -127,9 +127,14 @@ def photo_folds(support: SupportSet) -> list[tuple[Examples, SupportSet]]:
     return [(support.of(part).joined(), support.of(p for p in photos if p not in part)) for part in parts]
 
 
+def _class_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean cross-entropy of each class that has examples."""
+    _, rows, counts = labels.unique(return_inverse=True, return_counts=True)
+    return rows.bincount(F.cross_entropy(logits, labels, reduction="none")) / counts
+
+
 def _balanced_loss(logits: Tensor, labels: Tensor) -> float:
-    weights = 1 / labels.bincount()[labels]
-    return float(F.cross_entropy(logits, labels, reduction="none") @ weights / weights.sum().clamp(min=1))
+    return float(_class_losses(logits, labels).mean()) if len(labels) else 0.0
 
 
 def _whitened(support: SupportSet, layout: float) -> Whitening:
@@ -154,25 +159,30 @@ def _held_out_cosines(
     return torch.cat(cosines), torch.cat(labels)
 
 
-def _calibrate(cosines: Tensor, labels: Tensor) -> tuple[float, float, float]:
-    """The scale that best tells the classes apart, a bias that lets nearly all of them pass, and the loss."""
+def _calibrate(cosines: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """(2,) the scale that best tells the classes apart and a bias that lets nearly all pass, and each class's loss."""
     own = cosines.gather(1, labels[:, None])[:, 0]
     typical = float(own.median().clamp(min=0.1))
     scales = [spread / typical for spread in (4, 5, 6.5, 8, 10, 12)]
-    losses = [_balanced_loss(cosines * scale, labels) for scale in scales]
-    scale = scales[int(np.argmin(losses))]
-    return scale, 1.0 - scale * min(float(own.quantile(0.05)), 0.6 * typical), min(losses)
+    scale = min(scales, key=lambda scale: _balanced_loss(cosines * scale, labels))
+    bias = 1.0 - scale * min(float(own.quantile(0.05)), 0.6 * typical)
+    return torch.tensor([scale, bias]), _class_losses(cosines * scale, labels)
 
 
 def _fit_whitening(support: SupportSet, classes: int, tuned: PrototypeClassifier | None) -> Whitening:
-    """How much layout counts, and what a cosine is worth, are both settled on held-out photos."""
+    """How much layout counts, and what a cosine is worth, are both settled on held-out photos.
+
+    More layout must gain more than its standard error over the classes: on a few photos, less is chance.
+    """
     if tuned:
         whitening = _whitened(support, float(tuned.emphasis[-1, -1]))
         return replace(whitening, calibration=tuned.calibration[-1].cpu())
     folds = photo_folds(support.thinned(MOST_COMPARED))
-    trials = {layout: _held_out_cosines(folds, classes, layout) for layout in LAYOUT_WEIGHTS}
-    fits = {layout: _calibrate(*trial) for layout, trial in trials.items() if len(trial[1])}
-    if not fits:
-        return _whitened(support, LAYOUT_WEIGHTS[0])
-    layout = min(fits, key=lambda weight: fits[weight][2])
-    return replace(_whitened(support, layout), calibration=torch.tensor(fits[layout][:2]))
+    trials = [_held_out_cosines(folds, classes, layout) for layout in (USUAL_LAYOUT, MIRRORED_LAYOUT)]
+    if not len(trials[0][1]):
+        return _whitened(support, USUAL_LAYOUT)
+    (usual, usual_losses), (mirrored, mirrored_losses) = (_calibrate(*trial) for trial in trials)
+    gains = usual_losses - mirrored_losses
+    if len(gains) > 1 and gains.mean() > gains.std() / len(gains) ** 0.5:
+        return replace(_whitened(support, MIRRORED_LAYOUT), calibration=mirrored)
+    return replace(_whitened(support, USUAL_LAYOUT), calibration=usual)
