@@ -12,11 +12,13 @@ import growdet
 from benchmarks.shapes import Shape, draw
 from growdet.data.images import image_size, read_image
 from growdet.data.reading import read_dataset
+from growdet.data.writing import write_dataset
 from growdet.errors import Interrupted, TrainingError
 from growdet.methods.supervised import Supervised
 from growdet.models.file import read_tensors
 from growdet.structures import Boxes, Target
 from growdet.training import loop
+from growdet.training.plan import Folds
 
 QUICK = {"imgsz": 112, "batch": 4, "memory": 2}
 SMALL_YOLO = {"model": "yolov9-t", "start": "scratch", "imgsz": 64, "batch": 3, "memory": 0}
@@ -71,9 +73,10 @@ def test_a_time_limit_alone_sets_the_length(parts, tmp_path):
     ("kind", "stage"),
     [
         ("grow-s", "training"),
-        ("pool", "with the pool"),
-        ("yolov9 with a pool", "with the pool"),
-        ("teacher", "training"),
+        pytest.param("pool", "with the pool", marks=pytest.mark.slow),
+        ("yolov9", "training"),
+        pytest.param("yolov9 with a pool", "with the pool", marks=pytest.mark.slow),
+        pytest.param("teacher", "training", marks=pytest.mark.slow),
         ("learn", "training"),
     ],
 )
@@ -90,6 +93,7 @@ def test_a_stopped_run_is_usable_and_resumes_bit_for_bit(
         options |= {
             "grow-s": QUICK,
             "pool": QUICK | {"unlabeled": pool},
+            "yolov9": SMALL_YOLO,
             "yolov9 with a pool": SMALL_YOLO | {"unlabeled": pool, "pgi": False},
             "teacher": SMALL_YOLO | {"teacher": trained, "unlabeled": pool},
         }[kind]
@@ -286,3 +290,17 @@ def test_with_no_time_only_enough_images_to_show_every_class_are_read(tmp_path):
     model = growdet.train(data, out=tmp_path / "run", minutes=0.001, imgsz=112, memory=0)
     count, _ = json.loads((tmp_path / "run/plan.json").read_text())["views of stream 0"]
     assert count <= 5 and model.detector.classifier.counts.all()
+
+
+def test_with_no_time_learn_reads_no_image_for_a_class_that_it_knows(trained, more_parts, tmp_path):
+    write_dataset({"train": read_dataset(more_parts, classes=["nut", "key"])}, "coco", tmp_path / "data")
+    growdet.learn(trained, tmp_path / "data", out=tmp_path / "run", minutes=0.001, memory=0)
+    plan = json.loads((tmp_path / "run/plan.json").read_text())
+    assert plan["views of stream 0"][0] == plan["views of stream 3"][0] == 1
+
+
+def test_folds_with_no_time_to_score_take_only_enough_photos_for_an_estimate(tmp_path, monkeypatch):
+    monkeypatch.setattr("growdet.training.plan.RUN_FOLDS", Folds(training=0.5, scoring=0))
+    data = draw(Shape(images=15, size=(112, 112), classes=1, boxes=2, side=30), 15, tmp_path / "data", seed=0)
+    model = growdet.train(data, out=tmp_path / "run", minutes=5, epochs=1, imgsz=56, memory=0)
+    assert (model.card.estimate.source, model.card.estimate.images) == ("cross-validation", 9)

@@ -21,6 +21,11 @@ from growdet.training.loop import Loop, averaged_tensors
 from growdet.training.validation import TESTING, propose_all
 
 
+def _views_without(fold: Sequence[Sample], views: Sequence[View]) -> list[View]:
+    hidden = {sample.path for sample in fold}
+    return [view for view in views if not any(piece.sample.path in hidden for piece in view.pieces)]
+
+
 def _trained_without(
     fold: Sequence[Sample],
     index: int,
@@ -31,10 +36,11 @@ def _trained_without(
 ) -> Detector:
     """A model whose locator and prototypes have seen only the other photos."""
     hidden = {sample.path for sample in fold}
-    views = [view for view in views if not any(piece.sample.path in hidden for piece in view.pieces)]
     model = copy.deepcopy(recipe.model)
     model.set_classifier(recipe.support.classifier(recipe.support.without(hidden), tuned=model.classifier))
-    method = objective(model, CachedBatches(recipe, views, 10 + index), f"fold {index + 1}")
+    method = objective(
+        model, CachedBatches(recipe, _views_without(fold, views), 10 + index), f"fold {index + 1}"
+    )
     method.publishes = False
     return Loop(method, recipe.schedule(recipe.run.plan.budget(stage)), recipe.run).fit()
 
@@ -52,13 +58,17 @@ def cross_validate(
     Also gives the distractors that the final model should get. Unless it `trusts_labels`, they may be objects.
     """
     examples, limit = recipe.support.examples.examples, detection_limit(recipe.dataset)
-    if any(examples.keys() <= {sample.path for sample in fold} for fold in folds):
+    if any(
+        examples.keys() <= {sample.path for sample in fold} or not _views_without(fold, batches.views)
+        for fold in folds
+    ):
         return None, []  # there was time to read only one fold's objects
     trials = []
     for index, fold in enumerate(folds):
         training, scoring = shares.stages(index, len(folds))
         model = _trained_without(fold, index, recipe, objective, batches.views, training)
-        photos = propose_all(model, recipe.loader, fold, TESTING, recipe.run.plan.budget(scoring), limit)
+        budget = recipe.run.plan.budget(scoring)
+        photos = propose_all(model, recipe.loader, fold, TESTING, budget, limit, len(folds))
         trials.append(Trial(model.cpu(), photos))
     models = [trial.model for trial in trials]
     with torch.no_grad():

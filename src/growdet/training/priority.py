@@ -1,7 +1,7 @@
 """Which views come first, when there may not be time to encode them all."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -14,11 +14,8 @@ def shows_objects(view: View) -> bool:
     return len(view.target().boxes.objects) > 0
 
 
-def rare_classes_first(views: list[View], rng: np.random.Generator) -> tuple[list[View], int]:
-    """Shuffled so that any first part holds every class, and some views with no objects, about equally.
-
-    Also gives how many of the first it takes to show every class.
-    """
+def rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View]:
+    """Shuffled so that any first part holds every class, and some views with no objects, about equally."""
     labels = [np.unique(view.target().boxes.objects.labels) for view in views]
     frequency = np.bincount(np.concatenate(labels))
     groups = defaultdict(list)
@@ -26,17 +23,22 @@ def rare_classes_first(views: list[View], rng: np.random.Generator) -> tuple[lis
         present = labels[index]
         groups[present[frequency[present].argmin()] if len(present) else -1].append(views[index])
     ordered = [view for row in zip_longest(*groups.values()) for view in row if view]
-    firsts = _shows_a_further_class(ordered)
-    return [ordered[index] for index in np.argsort(~firsts, kind="stable")], int(firsts.sum())
+    firsts = np.isin(np.arange(len(ordered)), list(_first_showing(ordered).values()))
+    return [ordered[index] for index in np.argsort(~firsts, kind="stable")]
 
 
-def _shows_a_further_class(views: list[View]) -> np.ndarray:
-    """For each view, whether it shows a class that none before it does."""
+def least_views(views: Sequence[View], known: Container[int]) -> int:
+    """How many of the first it takes to show every class that is not `known`. It is at least one."""
+    return 1 + max((place for label, place in _first_showing(views).items() if label not in known), default=0)
+
+
+def _first_showing(views: Sequence[View]) -> dict[int, int]:
+    """For each class, the place of the first view that shows it."""
     firsts: dict[int, int] = {}
-    for position, view in enumerate(views):
+    for place, view in enumerate(views):
         for label in view.target().boxes.objects.labels.tolist():
-            firsts.setdefault(label, position)
-    return np.isin(np.arange(len(views)), list(firsts.values()))
+            firsts.setdefault(label, place)
+    return firsts
 
 
 def drawing_odds(samples: Sequence[Sample]) -> np.ndarray:

@@ -34,6 +34,15 @@ class RunSupport:
         """Whether all its classes are. Only then do they share one whitening, and get distractors."""
         return not len(self.earlier.counts)
 
+    @property
+    def trained_classes(self) -> set[int]:
+        """Those that have examples here, or were trained before."""
+        earlier = self.earlier.prototypes()
+        return {
+            *+self.examples.rows,
+            *(label for label, each in enumerate(earlier) if each.count and not each.enrolled),
+        }
+
     def add(self, views: Iterable[View]) -> None:
         showing = defaultdict(list)
         for view in views:

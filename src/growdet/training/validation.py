@@ -29,6 +29,7 @@ def _in_time[T](
     stage: str,
     budget: Budget,
     least: int = 0,
+    least_views: float = LEAST_SEEN,
 ) -> dict[Sample, T]:
     """For the images that can be read in time. The first `least` are taken however long they need."""
     results: dict[Sample, T] = {}
@@ -41,7 +42,7 @@ def _in_time[T](
             run.warn(f"skipped: {error}")
             continue
         views += len(rule.windows(sample.width, sample.height))
-        if budget.spent and views >= LEAST_SEEN and len(results) >= least:
+        if budget.spent and views >= least_views and len(results) >= least:
             break
     return results
 
@@ -72,9 +73,15 @@ def detect_all(
 
 
 def propose_all(
-    model: Detector, loader: BatchLoader, samples: Sequence[Sample], stage: str, budget: Budget, limit: int
+    model: Detector,
+    loader: BatchLoader,
+    samples: Sequence[Sample],
+    stage: str,
+    budget: Budget,
+    limit: int,
+    folds: int = 1,
 ) -> list[PhotoProposals]:
-    """The proposals in the images that could be read in time."""
+    """The proposals in the images that could be read in time. They may be one of several `folds` of a test."""
     engine, rule = loader.engine(model), model.card.input
 
     def of(sample: Sample) -> PhotoProposals:
@@ -82,4 +89,6 @@ def propose_all(
             sample, {view: propose(engine, view, LEAST_TESTED, limit) for view in rule.views(sample)}
         )
 
-    return list(_in_time(of, rule, loader.run, samples, stage, budget).values())
+    return list(
+        _in_time(of, rule, loader.run, samples, stage, budget, least_views=LEAST_SEEN / folds).values()
+    )
