@@ -75,7 +75,7 @@ class Coco(Source):
         if len(files) == 1 and SPLITS_KEY.encode() in peek(files[0]):
             with expecting(f"{SPLITS_KEY} to list image ids", files[0]):
                 listed = self._document(files[0])[SPLITS_KEY]
-                self.members = {name: {_key(each) for each in ids} for name, ids in listed.items()}
+                self.members = {name: {id_key(each) for each in ids} for name, ids in listed.items()}
             self.files = dict.fromkeys(self.members, files[0]) or self.files
         self.splits = list(self.files)
 
@@ -153,7 +153,7 @@ class Coco(Source):
         with expecting("each category to have an id and a name", file):
             names: dict[str, str] = {}
             for category in self._document(file)["categories"]:
-                key, name = _key(category["id"]), class_name(category["name"])
+                key, name = id_key(category["id"]), class_name(category["name"])
                 if names.setdefault(key, name) != name:
                     raise FileFault(file, f"two categories have the id {key}", "give each its own id")
             return names
@@ -162,7 +162,7 @@ class Coco(Source):
         """The names of each category's keypoints. Categories that share a name share the landmark."""
         with expecting("each category's keypoints to be a list of names", file):
             names = {
-                _key(category["id"]): [class_name(name) for name in category.get("keypoints") or []]
+                id_key(category["id"]): [class_name(name) for name in category.get("keypoints") or []]
                 for category in self._document(file)["categories"]
             }
         if not any(names.values()):
@@ -178,19 +178,19 @@ class Coco(Source):
         rows: dict[str, list[Row]] = defaultdict(list)
         for position, found in enumerate(self._document(file)["annotations"], 1):
             with noting(problems), expecting(f"annotation {position} to have an image_id and a bbox", file):
-                name = names.get(_key(found["category_id"]))
+                name = names.get(id_key(found["category_id"]))
                 if name is None:
                     message = f"annotation {position} has the unlisted category_id {found['category_id']}"
                     raise FileFault(file, message, "add it to 'categories'")
                 row: Row = name, *_box(found), _kind(found), None
-                own = rows[_key(found["image_id"])]
+                own = rows[id_key(found["image_id"])]
                 if not self.landmarks:
                     own.append(
                         outlined(row, _outline(found, file, position, problems)) if self.outlines else row
                     )
                     continue
                 with expecting(f"annotation {position} to have x, y and visibility for each keypoint", file):
-                    points = landmarks[_key(found["category_id"])]
+                    points = landmarks[id_key(found["category_id"])]
                     values = [*map(float, found.get("keypoints") or [0] * 3 * len(points))]
                     own += landmark_rows(row, points, values, 3, self.outlines)
         return rows
@@ -205,8 +205,8 @@ def _identifier(value: object) -> int | str:
     return value
 
 
-def _key(value: object) -> str:
-    """What ids are compared by: 7, 7.0 and "7" are the same. For use inside `expecting`."""
+def id_key(value: object) -> str:
+    """What ids are compared by: 7, 7.0 and "7" are the same. What is no id raises a TypeError."""
     return str(_identifier(value))
 
 

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from growdet.data.formats.coco import SPLITS_KEY
+from growdet.data.formats.coco import SPLITS_KEY, id_key
 from growdet.data.formats.source import MODEL_LABELLED, Row, plain_name
 from growdet.structures import Kind
 from growdet.workspace.existing import Existing
@@ -37,8 +37,11 @@ def patch_coco(patch: Patch, existing: Existing) -> Texts:
 
 
 def _key(identifier: object) -> str:
-    """7, 7.0 and "7" are the same id."""
-    return str(identifier).removesuffix(".0")
+    """Empty for the broken id of an entry that the reader skipped."""
+    try:
+        return id_key(identifier)
+    except TypeError:
+        return ""
 
 
 def _free_ids(items: Iterable[object]) -> Iterator[int]:
