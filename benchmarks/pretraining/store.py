@@ -38,12 +38,12 @@ class Store:
         views = [self.views[index] for index in indices]
         return Batch(views, self.device.images(pixels), [self.device.maps(level) for level in levels])
 
-    def growing(self, indices: range, at_first: int, batch: int) -> BatchSource:
-        """Views join the draw as training goes. Later ones are drawn more often, so that each is seen about as much."""
+    def growing(self, indices: range, at_first: int, batch: int, steepness: float = 1.0) -> BatchSource:
+        """Views join the draw as training goes. Later ones are drawn more often, the more so with `steepness`."""
 
         def batches(step: int, progress: float) -> Batch:
             joined = np.interp(progress, (0, LAST_JOINS), (at_first, len(indices)))
-            places = np.random.default_rng(step).power(1 + 2 * progress, batch)
+            places = np.random.default_rng(step).power(1 + steepness * progress, batch)
             return self.batch([indices[int(place * joined)] for place in places])
 
         return batches

@@ -15,7 +15,7 @@ from growdet.models.file import load_detector, save_detector
 from growdet.models.guided import WEIGHTS
 from growdet.models.locating import BASE
 
-BATCH, RATE, FIRST_VIEWS = 8, 3e-3, 3_400
+BATCH, RATE, FIRST_VIEWS, STEEPNESS = 8, 3e-3, 3_400, 2.0
 SKIPPED_VIEWS = 8_000  # the earlier stages have overfitted theirs
 
 
@@ -26,7 +26,7 @@ def main() -> None:
         model.load_state_dict({name: guided.get(name, tensor) for name, tensor in own.items()})
         refiner, model.locator.refiner, model.neck.drop.p = model.locator.refiner, None, DROPOUT
         indices = range(SKIPPED_VIEWS, SKIPPED_VIEWS + stage.arguments.views)
-        batches = stage.store(stage.run.device.place(model)).growing(indices, FIRST_VIEWS, BATCH)
+        batches = stage.store(stage.run.device.place(model)).growing(indices, FIRST_VIEWS, BATCH, STEEPNESS)
         model = stage.fit(Supervised(model, batches), RATE)
     model.locator.refiner = refiner
     save_detector(model, BASE)
