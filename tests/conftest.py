@@ -1,5 +1,4 @@
 import gc
-import hashlib
 import os
 import shutil
 import signal
@@ -58,29 +57,6 @@ def own_cache(tmp_path_factory, made_once):
     for section in "engines", "features":
         (folder / section).symlink_to(made_once(section, Path.mkdir))
     os.environ["GROWDET_CACHE"] = str(folder)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def encoded_once():
-    """Tests show the frozen encoder the same few pictures many times, so its latest answers are kept."""
-    import torch
-
-    from growdet.models.backbones.dino import DinoV2
-
-    encode, answers = DinoV2._encode, {}
-
-    def remembering(encoder, images, dtype):
-        if torch.jit.is_tracing() or images.device.type != "cpu" or images.numel() > 3 * 400**2:
-            return encode(encoder, images, dtype)
-        key = encoder.spec, dtype, images.shape, hashlib.sha256(images.numpy().tobytes()).digest()
-        if len(answers) > 200:
-            answers.clear()
-        answers[key] = tokens = answers.get(key) or encode(encoder, images, dtype)
-        return tokens
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(DinoV2, "_encode", remembering)
-        yield
 
 
 @pytest.fixture(scope="session")

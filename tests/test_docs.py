@@ -22,6 +22,7 @@ from growdet.data.writing import write_dataset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW_PAGES = "new-classes.md", "other-tasks.md"
 QUICK = {"epochs": 1, "imgsz": 64, "batch": 5}
 # They need a browser, a stream, several processes or a better model, and have tests of their own.
 TESTED_APART = "growdet ui", "rtsp://", "torchrun", "growdet demo", "int8", "sys.argv", "workspace.train"
@@ -84,7 +85,15 @@ def desk(tmp_path, few_parts, few_more_parts, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in PAGES
+        if any(examples(page))
+    ],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run(page, desk, trained, cli, monkeypatch, request):
     """Each page in order, as it is written but for a short training."""
     train = growdet.train

@@ -33,6 +33,7 @@ def first(discs, tmp_path_factory):
     return growdet.train(discs, classes=["red", "green"], model="resnet32", out=out, memory=6, **QUICK)
 
 
+@pytest.mark.slow
 def test_it_learns_new_classes_within_a_fixed_memory(first, discs, cli, tmp_path, monkeypatch):
     balanced, begin = [], Balancing.begin
 

@@ -66,6 +66,7 @@ def test_a_bad_option_is_refused_before_the_teacher_runs(trained, tmp_path, monk
             growdet.distill(teacher, run / "memory", **options)
 
 
+@pytest.mark.slow
 def test_a_student_learns_in_a_few_steps_and_yolo_tools_take_it(student_backbone, parts, tmp_path):
     options = {"imgsz": 160, "batch": 5, "epochs": 10, "pgi": False, "memory": 0}
     student = growdet.train(parts, model="yolov9-mobile", out=tmp_path / "run", **options)

@@ -228,6 +228,7 @@ def test_base_learns_one_of_its_classes_under_the_users_spelling(few_parts, tmp_
     assert "bottle" in base.classes
 
 
+@pytest.mark.slow
 def test_the_everyday_classes_of_base_cost_a_new_class_little(few_more_parts):
     grown = growdet.enroll("base", few_more_parts)
     beside, alone = (each.eval(few_more_parts) for each in (grown, grown.forget(*grown.classes[:80])))

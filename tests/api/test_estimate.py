@@ -92,6 +92,7 @@ def test_no_score_is_shown_for_too_few_photos_or_for_those_already_taught(
         assert growdet.info(tmp_path / str(number))["estimate"] is None
 
 
+@pytest.mark.slow
 def test_a_pool_is_still_used_when_every_photo_was_already_taught(unsplit, crossed, few_more_parts, tmp_path):
     pool, quick = few_more_parts.parent / "val", {"imgsz": 112, "epochs": 1, "memory": 0}
     model = growdet.train(unsplit, start=crossed[0], unlabeled=pool, out=tmp_path, **quick)
@@ -125,6 +126,7 @@ def test_a_picture_of_something_else_gives_nothing(trained, more_parts):
     assert not any(map(len, grown.predict(blobs, engine="torch")))
 
 
+@pytest.mark.slow
 def test_objects_that_the_photos_leave_unlabelled_get_no_name(more_parts, tmp_path):
     options = {"imgsz": 196, "batch": 4, "epochs": 1, "memory": 0}
     model = growdet.train(more_parts, classes=["nut", "key"], out=tmp_path, **options)
@@ -163,6 +165,7 @@ def test_unknown_objects_get_a_null_class_and_named_ones_stay(cli, trained, more
         assert cli("predict", trained, samples[0].path, *words)[0] == 0
 
 
+@pytest.mark.slow
 def test_copies_of_training_photos_are_no_validation(cli, few_parts, tmp_path):
     shutil.copytree(few_parts.parent, tmp_path / "data")
     for kind in "images", "labels":
@@ -176,6 +179,7 @@ def test_copies_of_training_photos_are_no_validation(cli, few_parts, tmp_path):
     assert growdet.load(tmp_path / "run").card.estimate.source == "cross-validation"
 
 
+@pytest.mark.slow
 def test_an_audit_finds_planted_faults(cli, parts, tmp_path, monkeypatch):
     monkeypatch.setattr(cached, "NOMINAL_PASS_SECONDS", 3.0)  # so that the audit plans little work
     monkeypatch.setattr(cached, "NOMINAL_STEP_SECONDS", 3.0)

@@ -68,6 +68,7 @@ def test_a_blank_photo_spoils_no_guide(tight):
     assert np.median(overlaps(grown, *cloth(9))) > 0.5
 
 
+@pytest.mark.slow
 def test_a_class_that_learn_leaves_worse_than_enrolled_is_named(few_more_parts, tmp_path):
     enrolled = growdet.enroll("base", few_more_parts, classes=["gear"])
     with pytest.warns(UserWarning, match="'gear' had an estimated .* AP when enrolled"):

@@ -74,6 +74,7 @@ def test_points_are_scored_by_their_distance(distance, ap, pck):
     assert metrics.ap == pytest.approx(ap) and metrics.own["pck"] == pck
 
 
+@pytest.mark.slow
 def test_a_centernet_trains_on_landmarks_and_enrols_others(trousers, tmp_path):
     shirts = draw_garments(tmp_path / "shirts", ["shirt"], 4, seed=2)
     model = growdet.train(shirts, landmarks=True, out=tmp_path / "run", imgsz=64, batch=4, epochs=1, memory=0)

@@ -78,6 +78,7 @@ def test_unlabelled_old_objects_are_not_background(trained, more_parts, tmp_path
     assert not (tmp_path / "run" / "memory").exists()
 
 
+@pytest.mark.slow
 def test_an_enrolled_class_survives_learning_with_a_pool(trained, few_parts, few_more_parts, tmp_path):
     model = growdet.enroll(trained, few_more_parts, classes=["gear"])
     grown = model.learn(
@@ -120,6 +121,7 @@ def test_a_memory_cannot_name_a_file_elsewhere(trained, tmp_path):
 QUICK = "--batch", 4, "--epochs", 1, "--imgsz", 112
 
 
+@pytest.mark.slow
 def test_another_projects_memory_at_the_same_path_is_never_replayed(cli, trained, few_more_parts, tmp_path):
     run, file = shutil.copytree(trained, tmp_path / "old" / "run"), tmp_path / "more.safetensors"
     growdet.enroll(run, few_more_parts, classes=["gear"], shots=1, out=file)

@@ -57,6 +57,7 @@ def test_the_labels_of_a_pool_are_never_read(few_parts, few_more_parts, tmp_path
     assert labels and same_weights(tmp_path / "a/with-pool.safetensors", tmp_path / "b/with-pool.safetensors")
 
 
+@pytest.mark.slow
 def test_with_no_validation_split_some_images_judge_and_then_rejoin(parts, few_more_parts, tmp_path):
     write_dataset({"train": read_dataset(parts)}, "coco", tmp_path / "data")
     watcher = Listener()
@@ -75,6 +76,7 @@ def test_images_with_no_label_file_become_the_pool(parts, tmp_path):
     assert watcher.heard("Pool: drew 4 images")
 
 
+@pytest.mark.slow
 def test_a_silent_teacher_is_reported(few_parts, few_more_parts, tmp_path):
     watcher = Listener()
     growdet.train(
@@ -112,6 +114,7 @@ def test_a_collapse_leaves_the_labels_only_model(few_parts, few_more_parts, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:no training box")
+@pytest.mark.slow
 def test_a_student_learns_its_teachers_classes_from_a_pool(trained, parts, more_parts, tmp_path):
     """Only gears are labelled, so all that it knows of nuts and keys comes from the teacher."""
     options = {"imgsz": 196, "batch": 4, "epochs": 2, "memory": 0}

@@ -71,6 +71,7 @@ def test_an_empty_image_is_all_background():
 
 
 @pytest.mark.filterwarnings("ignore:the teacher is sure of nothing")
+@pytest.mark.slow
 def test_a_dense_detector_trains_with_a_pool_learns_and_exports(few_parts, few_more_parts, tmp_path):
     options = {"imgsz": 64, "batch": 5, "epochs": 2, "memory": 1}
     model = growdet.train(

@@ -219,6 +219,7 @@ def run_offline(code, home, *arguments):
 
 
 @pytest.mark.onnxruntime
+@pytest.mark.slow
 def test_int8_export_and_prediction_open_no_connection(untrained, photos, tmp_path, monkeypatch):
     # Quantising takes time for each layer, so this network has one block where a yolov9-t has three.
     full = yolov9.SIZES["yolov9-t"]
@@ -241,6 +242,7 @@ for out in outs:
 
 
 @pytest.mark.onnxruntime
+@pytest.mark.slow
 def test_exports_and_a_warm_cache_need_no_torch(exports, openvino_export, model, parts, photos, tmp_path):
     model.predict(photos / "0.png")
     code = """

@@ -288,6 +288,7 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 def test_two_processes_predict_every_image_once(yolo, photos, scene, tmp_path, cli):
     (script := tmp_path / "counting.py").write_text(COUNTING)
     detector = growdet.load(yolo).detector

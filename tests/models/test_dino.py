@@ -26,6 +26,7 @@ def test_it_equals_the_published_model(size):
     assert DINOV2_S.parameters <= reference.num_parameters() < DINOV2_S.parameters + 1000
 
 
+@pytest.mark.slow
 def test_a_second_encoder_trains_and_enrols_with_one_row_in_the_catalog(
     parts, few_more_parts, tmp_path, monkeypatch
 ):
@@ -43,13 +44,13 @@ def test_a_second_encoder_trains_and_enrols_with_one_row_in_the_catalog(
     )
     monkeypatch.setenv("GROWDET_WEIGHTS", str(tmp_path))
     monkeypatch.setitem(catalog.FAMILIES, "grow-tiny", catalog.grow_family(spec))
-    growdet.train(parts, model="grow-tiny", out=tmp_path / "run", imgsz=96, epochs=8, batch=4, memory=0)
+    growdet.train(parts, model="grow-tiny", out=tmp_path / "run", imgsz=128, epochs=15, batch=4, memory=0)
     model = growdet.load(tmp_path / "run", engine="torch")
     assert model.enroll(few_more_parts, classes=["gear"]).detector.classifier.means.shape == (3, 160)
     assert len(model.predict(parts.parent / "val/images/val_0000.jpg", conf=0.001))
     rows = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
     losses = [row["loss/class"] + row["loss/box"] + row["loss/dfl"] for row in rows]
-    assert sum(losses[-5:]) < 0.9 * sum(losses[:5])  # its weights are random, so it names boxes poorly
+    assert sum(losses[-5:]) < 0.7 * sum(losses[:5])  # its weights are random, so it names boxes poorly
 
 
 def test_an_unreachable_hub_names_the_way_round(monkeypatch):

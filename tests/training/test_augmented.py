@@ -149,6 +149,7 @@ def test_the_setting_decides_whether_pgi_teaches(tmp_path, pgi):
     assert ("pgi" in Supervised(recipe.model, recipe.start(recipe.dataset.labelled)).losses(0, 0)) == pgi
 
 
+@pytest.mark.slow
 def test_it_learns_from_scratch(tmp_path):
     dataset = drawn(tmp_path, ["block", "north"], 12)
     recipe = recipe_of(dataset, tmp_path, epochs=30, batch=6, imgsz=64)

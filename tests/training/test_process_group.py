@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from growdet.data.synthetic import draw_dataset
@@ -34,6 +35,7 @@ growdet.learn(f"{out}/first", more, classes=["gear"], out=f"{out}/second", **opt
 """
 
 
+@pytest.mark.slow
 def test_all_processes_end_with_equal_weights(tmp_path):
     parts, more_parts = (
         draw_dataset(tmp_path / classes[-1], classes=classes, train=4, val=2, seed=seed, size=(224, 168))

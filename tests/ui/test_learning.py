@@ -15,6 +15,7 @@ from growdet.workspace.trials import AUDIT
 pytestmark = pytest.mark.usefixtures("small_work")
 
 
+@pytest.mark.slow
 def test_a_done_photo_starts_a_round_and_the_panel_shows_the_estimate(serve, tab, truth):
     workspace, address = serve()
     for name in list(truth)[:4]:

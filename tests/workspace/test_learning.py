@@ -35,6 +35,7 @@ def with_margin(boxes):
     return {name: np.add(own, [-8, -8, 8, 8]).tolist() for name, own in boxes.items()}
 
 
+@pytest.mark.slow
 def test_rounds_go_on_from_each_other_and_are_tested_on_later_photos(tmp_path):
     truth = {name: with_margin(boxes) for name, boxes in photos(tmp_path, 6).items()}
     with Workspace(tmp_path) as workspace:
@@ -93,6 +94,7 @@ def test_a_rounds_model_enrols_a_restored_class_and_no_rejection_in_a_done_photo
         assert not len(workspace.model().detector.classifier.negatives)
 
 
+@pytest.mark.slow
 def test_a_round_keeps_the_classes_of_the_starting_model(tmp_path, trained, parts):
     truth = photos(tmp_path, 1)
     draw_scene(np.random.default_rng(0), ["nut", "key"], SIZE)[0].save(tmp_path / "unboxed.jpg")
