@@ -22,7 +22,7 @@ from growdet.data.writing import write_dataset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW_PAGES = "new-classes.md", "other-tasks.md"
+SLOW_PAGES = "export.md", "new-classes.md", "other-tasks.md", "yolov9.md"
 QUICK = {"epochs": 1, "imgsz": 64, "batch": 5}
 # They need a browser, a stream, several processes or a better model, and have tests of their own.
 TESTED_APART = "growdet ui", "rtsp://", "torchrun", "growdet demo", "int8", "sys.argv", "workspace.train"

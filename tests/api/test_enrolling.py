@@ -188,6 +188,7 @@ def test_base_finds_a_new_class_with_no_training(tmp_path):
     assert np.mean([each.name == "gear" for each in found]) > 0.5
 
 
+@pytest.mark.slow
 def test_small_objects_get_a_second_pass_that_leaves_the_other_classes_alone(tmp_path):
     def wall(seed):
         """25 scenes side by side, and the boxes of their nuts."""

@@ -68,6 +68,7 @@ def test_with_no_validation_split_some_images_judge_and_then_rejoin(parts, few_m
     assert model.card.lineage[-1]["images"] == 10
 
 
+@pytest.mark.slow
 def test_images_with_no_label_file_become_the_pool(parts, tmp_path):
     data, watcher = shutil.copytree(parts.parent, tmp_path / "data"), Listener()
     for path in sorted(data.glob("train/labels/*.txt"))[:4]:

@@ -155,6 +155,7 @@ def passing(scene):
     return [np.roll(pixels, 6 * number, 1) for number in range(8)]
 
 
+@pytest.mark.slow
 def test_frames_given_one_by_one_are_tracked_as_their_list_is(trained, passing):
     model, tracker = growdet.load(trained), growdet.Tracker()
     expected = [each.to_dict() for each in model.predict(passing, line=(112, 0, 112, 168))]

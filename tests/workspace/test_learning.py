@@ -220,6 +220,7 @@ def test_a_large_labelled_folder_holds_up_neither_train_nor_a_download(tmp_path,
         assert 3 <= workspace.estimate.images <= workspace.ready < 10
 
 
+@pytest.mark.slow
 def test_an_audit_finds_a_wrong_class(tmp_path):
     truth = photos(tmp_path, 6)
     wrong = truth["2.jpg"]["gear"].pop()
