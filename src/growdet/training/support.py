@@ -37,11 +37,9 @@ class RunSupport:
     @property
     def trained_classes(self) -> set[int]:
         """Those that have examples here, or were trained before."""
-        earlier = self.earlier.prototypes()
-        return {
-            *+self.examples.rows,
-            *(label for label, each in enumerate(earlier) if each.count and not each.enrolled),
-        }
+        shown = {label for label, rows in self.examples.rows.items() if rows}
+        earlier = enumerate(self.earlier.prototypes())
+        return shown | {label for label, each in earlier if each.count and not each.enrolled}
 
     def add(self, views: Iterable[View]) -> None:
         showing = defaultdict(list)
