@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -21,26 +22,18 @@ from growdet.training.loop import Loop, averaged_tensors
 from growdet.training.validation import TESTING, propose_all
 
 
-def _views_without(fold: Sequence[Sample], views: Sequence[View]) -> list[View]:
-    hidden = {sample.path for sample in fold}
-    return [view for view in views if not any(piece.sample.path in hidden for piece in view.pieces)]
-
-
 def _trained_without(
-    fold: Sequence[Sample],
+    hidden: set[Path],
     index: int,
     recipe: CachedRecipe,
     objective: Objective,
     views: list[View],
     stage: plan.Stage,
 ) -> Detector:
-    """A model whose locator and prototypes have seen only the other photos."""
-    hidden = {sample.path for sample in fold}
+    """A model whose locator and prototypes have seen only the other photos, which `views` show."""
     model = copy.deepcopy(recipe.model)
     model.set_classifier(recipe.support.classifier(recipe.support.without(hidden), tuned=model.classifier))
-    method = objective(
-        model, CachedBatches(recipe, _views_without(fold, views), 10 + index), f"fold {index + 1}"
-    )
+    method = objective(model, CachedBatches(recipe, views, 10 + index), f"fold {index + 1}")
     method.publishes = False
     return Loop(method, recipe.schedule(recipe.run.plan.budget(stage)), recipe.run).fit()
 
@@ -58,15 +51,17 @@ def cross_validate(
     Also gives the distractors that the final model should get. Unless it `trusts_labels`, they may be objects.
     """
     examples, limit = recipe.support.examples.examples, detection_limit(recipe.dataset)
-    if any(
-        examples.keys() <= {sample.path for sample in fold} or not _views_without(fold, batches.views)
-        for fold in folds
-    ):
+    hidden = [{sample.path for sample in fold} for fold in folds]
+    shown = [
+        [view for view in batches.views if not any(piece.sample.path in paths for piece in view.pieces)]
+        for paths in hidden
+    ]
+    if any(examples.keys() <= paths for paths in hidden) or not all(shown):
         return None, []  # there was time to read only one fold's objects
     trials = []
-    for index, fold in enumerate(folds):
+    for index, (fold, paths, views) in enumerate(zip(folds, hidden, shown, strict=True)):
         training, scoring = shares.stages(index, len(folds))
-        model = _trained_without(fold, index, recipe, objective, batches.views, training)
+        model = _trained_without(paths, index, recipe, objective, views, training)
         budget = recipe.run.plan.budget(scoring)
         photos = propose_all(model, recipe.loader, fold, TESTING, budget, limit, len(folds))
         trials.append(Trial(model.cpu(), photos))

@@ -24,7 +24,7 @@ from growdet.training import plan
 from growdet.training.batches import Batch, BatchSource, FeatureLoader
 from growdet.training.loop import Schedule
 from growdet.training.plan import Budget
-from growdet.training.priority import drawing_odds, least_views, rare_classes_first, shows_objects
+from growdet.training.priority import drawing_odds, rare_classes_first, shows_objects
 from growdet.training.recipe import Recipe
 from growdet.training.run import CHECKPOINTS, Run
 from growdet.training.settings import Settings
@@ -210,11 +210,11 @@ class CachedRecipe(Recipe):
     ) -> CachedBatches:
         name = f"views of stream {stream}"
         passes = self.run.decide(f"passes for {name}", lambda: self._affordable(budget))
-        plain = rare_classes_first(
+        plain, least = rare_classes_first(
             [view for sample in samples for view in self.rule.views(sample)],
             rng := np.random.default_rng([self.run.seed, stream]),
+            self.support.trained_classes,
         )
-        least = least_views(plain, self.support.trained_classes)
         views = list(self._views(samples, folds, plain, least, passes, rng))
         count, damaged = self.run.decide(name, lambda: self._encode(views, least, budget))
         views = [view for position, view in enumerate(views[:count]) if position not in damaged]

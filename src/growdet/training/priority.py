@@ -14,31 +14,28 @@ def shows_objects(view: View) -> bool:
     return len(view.target().boxes.objects) > 0
 
 
-def rare_classes_first(views: list[View], rng: np.random.Generator) -> list[View]:
-    """Shuffled so that any first part holds every class, and some views with no objects, about equally."""
+def rare_classes_first(
+    views: list[View], rng: np.random.Generator, known: Container[int]
+) -> tuple[list[View], int]:
+    """Shuffled so that any first part holds every class, and some views with no objects, about equally.
+
+    Also gives how many of the first it takes to show every class that is not `known`, which is at least one.
+    """
     labels = [np.unique(view.target().boxes.objects.labels) for view in views]
     frequency = np.bincount(np.concatenate(labels))
     groups = defaultdict(list)
     for index in rng.permutation(len(views)):
         present = labels[index]
-        groups[present[frequency[present].argmin()] if len(present) else -1].append(views[index])
-    ordered = [view for row in zip_longest(*groups.values()) for view in row if view]
-    firsts = np.isin(np.arange(len(ordered)), list(_first_showing(ordered).values()))
-    return [ordered[index] for index in np.argsort(~firsts, kind="stable")]
-
-
-def least_views(views: Sequence[View], known: Container[int]) -> int:
-    """How many of the first it takes to show every class that is not `known`. It is at least one."""
-    return 1 + max((place for label, place in _first_showing(views).items() if label not in known), default=0)
-
-
-def _first_showing(views: Sequence[View]) -> dict[int, int]:
-    """For each class, the place of the first view that shows it."""
-    firsts: dict[int, int] = {}
-    for place, view in enumerate(views):
-        for label in view.target().boxes.objects.labels.tolist():
-            firsts.setdefault(label, place)
-    return firsts
+        groups[present[frequency[present].argmin()] if len(present) else -1].append(index)
+    order = [index for row in zip_longest(*groups.values()) for index in row if index is not None]
+    first_places: dict[int, int] = {}  # by class
+    for place, index in enumerate(order):
+        for label in labels[index].tolist():
+            first_places.setdefault(label, place)
+    is_first = np.isin(np.arange(len(order)), list(first_places.values()))
+    last_needed = max((place for label, place in first_places.items() if label not in known), default=0)
+    ordered = [views[order[place]] for place in np.argsort(~is_first, kind="stable")]
+    return ordered, max(1, int(is_first[: last_needed + 1].sum()))
 
 
 def drawing_odds(samples: Sequence[Sample]) -> np.ndarray:
